@@ -1,0 +1,74 @@
+version: "2"
+
+run:
+  build-tags: [docker]
+  allow-parallel-runners: true
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - exhaustive
+    - gocheckcompilerdirectives
+    - gocritic
+    - gosec
+    - intrange
+    - makezero
+    - modernize
+    - nilnesserr
+    - noctx
+    - nolintlint
+    - reassign
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - wastedassign
+    - zerologlint
+  settings:
+    depguard:
+      rules:
+        product:
+          files: ["!$test", "!**/internal/*test/**"]
+          deny:
+            - pkg: github.com/testcontainers
+              desc: for tests only
+            - pkg: example.com/relay/internal/pgtest
+              desc: for tests only
+    errcheck:
+      exclude-functions:
+        - (*github.com/jackc/pgx/v5.Conn).Close
+    exhaustive:
+      default-signifies-exhaustive: true
+    gosec:
+      excludes:
+        - G104 # unchecked errors: errcheck's job
+        - G115 # every integer conversion, bounded or not
+        - G204 # starting programs is the job of the local fleet and database
+        - G304 # files named by the operator
+        - G404 # math/rand is for jitter; secrets come from crypto/rand
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+      allow-unused: true
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      - path: _test\.go
+        linters: [bodyclose, gosec, noctx, unparam]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [example.com/relay]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

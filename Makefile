@@ -1,0 +1,56 @@
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)
+
+PKG ?= ./...
+FUZZTIME ?= 10s
+TAGS := $(if $(DOCKER),-tags docker)
+# One PostgreSQL server for the tests of all packages.
+WITH_PG := go run $(TAGS) ./internal/pgtest/withpg
+
+# Go's own installer puts it here and leaves PATH to the user.
+export PATH := $(PATH):/usr/local/go/bin
+SHELL := /usr/bin/env sh
+
+.DEFAULT_GOAL := help
+.PHONY: help demo dev build test race fuzz lint fmt clean need-go need-postgres
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: need-postgres build ## Start a local fleet, move a host from Asia to the US, and stop
+	@bin/relay dev --demo --db-delay asia-east2=150ms
+
+dev: need-postgres build ## Run a local fleet in .relay-dev until interrupted
+	@bin/relay dev --dir .relay-dev
+
+build: need-go ## Build bin/relay
+	go build -o bin/relay ./cmd/relay
+
+test: need-postgres ## Run the tests on a real PostgreSQL (PKG=./rehome for one package, DOCKER=1 for a container)
+	$(WITH_PG) go test $(TESTFLAGS) $(PKG)
+
+race: need-postgres ## Run the tests under the race detector
+	$(WITH_PG) go test -race -timeout 20m $(TESTFLAGS) $(PKG)
+
+fuzz: need-postgres ## Run every fuzz target for FUZZTIME (10s)
+	$(WITH_PG) scripts/fuzz.sh $(FUZZTIME) $(PKG)
+
+lint: $(GOLANGCI) ## Check formatting, go vet and golangci-lint
+	$(GOLANGCI) run $(PKG)
+
+fmt: $(GOLANGCI) ## Format the code
+	$(GOLANGCI) fmt
+
+clean: ## Remove built programs and tools
+	rm -rf bin dist .tools
+
+$(GOLANGCI): | need-go
+	@echo "Building golangci-lint $(GOLANGCI_VERSION) into .tools, once. This takes a few minutes."
+	GOBIN="$(CURDIR)/.tools" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+	mv .tools/golangci-lint $@
+
+need-go:
+	@scripts/need-go.sh
+
+need-postgres: need-go
+	@scripts/need-postgres.sh
