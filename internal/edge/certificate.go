@@ -1,0 +1,110 @@
+package edge
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"example.com/relay/internal/keytext"
+)
+
+// A Certificate is a TLS pair in two files. Serve picks up changes to them,
+// and keeps the last good pair while they are broken.
+type Certificate struct {
+	certFile, keyFile string
+	current           atomic.Pointer[tls.Certificate]
+}
+
+// LoadCertificate reads a PEM chain and its key, which may share one file.
+func LoadCertificate(certFile, keyFile string) (*Certificate, error) {
+	if certFile == "" || keyFile == "" {
+		return nil, errors.New("TLS needs both a certificate file and a key file")
+	}
+	c := &Certificate{certFile: certFile, keyFile: keyFile}
+	pair, err := c.read()
+	if err != nil {
+		return nil, err
+	}
+	c.current.Store(pair)
+	return c, nil
+}
+
+func (c *Certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return c.current.Load(), nil
+}
+
+// watch compares contents, since times and sizes miss swapped links and quick rewrites.
+func (c *Certificate) watch(ctx context.Context, log zerolog.Logger, period time.Duration) {
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	var reported string
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		pair, err := c.read()
+		if err != nil {
+			if err.Error() != reported {
+				reported = err.Error()
+				log.Error().Err(err).Msg("TLS files ignored; serving the last good pair")
+			}
+			continue
+		}
+		reported = ""
+		if !slices.EqualFunc(pair.Certificate, c.current.Load().Certificate, slices.Equal) {
+			c.current.Store(pair)
+			log.Info().Time("notAfter", pair.Leaf.NotAfter).Msg("TLS certificate reloaded")
+		}
+	}
+}
+
+func (c *Certificate) read() (*tls.Certificate, error) {
+	chain, err := readPEM(c.certFile)
+	if err != nil {
+		return nil, fmt.Errorf("TLS certificate: %w", err)
+	}
+	key, err := readPEM(c.keyFile)
+	if err != nil {
+		return nil, fmt.Errorf("TLS key: %w", err)
+	}
+	pair, err := tls.X509KeyPair(chain, key)
+	if err != nil {
+		return nil, fmt.Errorf("TLS certificate %s with key %s: %w", c.certFile, c.keyFile, err)
+	}
+	for _, issuer := range pair.Certificate[1:] {
+		if _, err := x509.ParseCertificate(issuer); err != nil {
+			return nil, fmt.Errorf("TLS certificate %s: damaged chain: %w", c.certFile, err)
+		}
+	}
+	if time.Now().After(pair.Leaf.NotAfter) {
+		return nil, fmt.Errorf("TLS certificate %s: expired on %s", c.certFile, pair.Leaf.NotAfter.Format(time.DateOnly))
+	}
+	return &pair, nil
+}
+
+// readPEM returns a file's blocks in the strict form that crypto/tls reads.
+func readPEM(path string) ([]byte, error) {
+	data, err := keytext.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	blocks, err := keytext.PEM(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	var strict []byte
+	for _, block := range blocks {
+		strict = append(strict, pem.EncodeToMemory(block)...)
+	}
+	return strict, nil
+}

@@ -1,0 +1,98 @@
+package edge
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/labstack/echo/v4"
+
+	"example.com/relay/internal/token"
+	"example.com/relay/internal/wire"
+)
+
+// ReadBody returns a request's body of at most 4 KiB. Its errors are Errors.
+func ReadBody(c echo.Context) ([]byte, error) {
+	tooLarge := Error{Status: http.StatusRequestEntityTooLarge, Code: wire.CodeRequestTooLarge}
+	if c.Request().ContentLength > wire.MaxBodyBytes {
+		// Otherwise net/http would wait for the body before it answers.
+		c.Response().Header().Set("Connection", "close")
+		return nil, tooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(c.Response().Writer, c.Request().Body, wire.MaxBodyBytes))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, tooLarge
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		// Hosts retry a 408. After a 400 they would drop fields from the request.
+		return nil, Error{Status: http.StatusRequestTimeout, Code: "request_timeout"}
+	}
+	if err != nil {
+		return nil, InvalidRequest(errors.New("body cut short"))
+	}
+	return body, nil
+}
+
+// ReadJSON decodes a body of at most 4 KiB that holds one JSON object.
+// Unknown keys are ignored. Its errors are Errors, and never quote the body.
+func ReadJSON[T any](c echo.Context, into *T) error {
+	body, err := ReadBody(c)
+	if err != nil {
+		return err
+	}
+	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
+	// encoding/json would take null, and would alter text that is not UTF-8.
+	if !bytes.HasPrefix(body, []byte("{")) || !utf8.Valid(body) || !json.Valid(body) {
+		return InvalidRequest(errors.New("body is not a JSON object in UTF-8"))
+	}
+	err = json.Unmarshal(body, into)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return InvalidRequest(fmt.Errorf("%s: must be of type %s", mismatch.Field, mismatch.Type))
+	}
+	if err != nil {
+		return InvalidRequest(err)
+	}
+	return nil
+}
+
+// InvalidRequest is the refusal of a request with bad JSON or fields.
+func InvalidRequest(cause error) Error {
+	return Error{Status: http.StatusBadRequest, Code: wire.CodeInvalidRequest, Cause: cause}
+}
+
+// Bearer returns a request's bearer token, or "" if it has none.
+func Bearer(r *http.Request) string {
+	scheme, credential, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(credential)
+}
+
+// RequireRole admits only admin tokens with one of roles. No role implies
+// another, and nil keys admit nobody.
+func RequireRole(keys *token.FleetKeys, roles ...token.Role) echo.MiddlewareFunc {
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			role, err := token.Role(""), errors.New("no fleet key is configured")
+			if keys != nil {
+				role, err = keys.Verify(Bearer(c.Request()))
+			}
+			if err != nil {
+				c.Response().Header().Set("WWW-Authenticate", "Bearer")
+				return Error{Status: http.StatusUnauthorized, Code: wire.CodeInvalidToken, Cause: err}
+			}
+			if !slices.Contains(roles, role) {
+				return Error{Status: http.StatusForbidden, Code: "wrong_role", Cause: fmt.Errorf("role %s, want one of %v", role, roles)}
+			}
+			return next(c)
+		}
+	}
+}

@@ -1,0 +1,164 @@
+package edge
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"example.com/relay/internal/telemetry"
+)
+
+// evictionAge is how long a connection is safe in a full waiting room. It is
+// enough for an honest client to finish a handshake and send its headers.
+const evictionAge = 2 * time.Second
+
+// A waitingRoom caps the connections that have no request under way: those
+// still to send their headers, and idle ones. When it is full, accepting
+// pauses until one leaves or the oldest can be evicted. So a burst queues in
+// the kernel, and silent connections cannot keep others out.
+type waitingRoom struct {
+	capacity int
+	metrics  *telemetry.Metrics // may be nil
+	vacancy  chan struct{}
+
+	mu     sync.Mutex
+	queue  list.List // of *waiter, oldest first
+	byConn map[net.Conn]*list.Element
+	closed bool
+}
+
+type waiter struct {
+	conn  net.Conn
+	since time.Time
+	spoke bool // it sent bytes, which have not become a request
+}
+
+type connKey struct{}
+
+func newWaitingRoom(capacity int, metrics *telemetry.Metrics) *waitingRoom {
+	return &waitingRoom{capacity: capacity, metrics: metrics, vacancy: make(chan struct{}, 1), byConn: map[net.Conn]*list.Element{}}
+}
+
+func (w *waitingRoom) connContext(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connKey{}, conn)
+}
+
+// watch takes a connection out of the room when its request reaches next.
+func (w *waitingRoom) watch(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		if conn, ok := r.Context().Value(connKey{}).(net.Conn); ok {
+			w.leave(conn)
+		}
+		next.ServeHTTP(rw, r)
+	})
+}
+
+func (w *waitingRoom) connState(conn net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew: // runs in the accept loop
+		w.makeRoom()
+		w.enter(conn)
+	case http.StateIdle:
+		w.enter(conn)
+	case http.StateActive:
+		w.mu.Lock()
+		if element := w.byConn[conn]; element != nil {
+			waiterIn(element).spoke = true
+		}
+		w.mu.Unlock()
+	case http.StateClosed, http.StateHijacked:
+		if left := w.leave(conn); left != nil && left.spoke {
+			w.count("malformed_or_slow_headers")
+		}
+	}
+}
+
+func (w *waitingRoom) enter(conn net.Conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.leaveLocked(conn) // net/http answers "OPTIONS *" without the handler
+	w.byConn[conn] = w.queue.PushBack(&waiter{conn: conn, since: time.Now()})
+}
+
+func (w *waitingRoom) leave(conn net.Conn) *waiter {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.leaveLocked(conn)
+}
+
+func (w *waitingRoom) leaveLocked(conn net.Conn) *waiter {
+	element := w.byConn[conn]
+	if element == nil {
+		return nil
+	}
+	delete(w.byConn, conn)
+	w.queue.Remove(element)
+	select {
+	case w.vacancy <- struct{}{}:
+	default:
+	}
+	return waiterIn(element)
+}
+
+func (w *waitingRoom) makeRoom() {
+	for {
+		w.mu.Lock()
+		if w.closed || w.queue.Len() < w.capacity {
+			w.mu.Unlock()
+			return
+		}
+		oldest := waiterIn(w.queue.Front())
+		safeFor := evictionAge - time.Since(oldest.since)
+		if safeFor <= 0 {
+			w.leaveLocked(oldest.conn)
+			w.mu.Unlock()
+			w.count("waiting_connection_evicted")
+			drop(oldest.conn)
+			continue
+		}
+		w.mu.Unlock()
+		select {
+		case <-w.vacancy:
+		case <-time.After(safeFor):
+		}
+	}
+}
+
+// close drops every silent connection, for which shutdown would otherwise wait.
+func (w *waitingRoom) close() {
+	w.mu.Lock()
+	w.closed = true
+	var silent []net.Conn
+	for conn, element := range w.byConn {
+		if !waiterIn(element).spoke {
+			silent = append(silent, conn)
+		}
+	}
+	w.mu.Unlock()
+	for _, conn := range silent {
+		drop(conn)
+	}
+}
+
+func (w *waitingRoom) count(cause string) {
+	if w.metrics != nil {
+		w.metrics.Refusals.Inc(cause)
+	}
+}
+
+func waiterIn(element *list.Element) *waiter {
+	queued, _ := element.Value.(*waiter)
+	return queued
+}
+
+// drop skips TLS's closing alert, whose write can block.
+func drop(conn net.Conn) {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	_ = conn.Close() // it may be closed already
+}

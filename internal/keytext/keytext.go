@@ -1,0 +1,93 @@
+// Package keytext reads keys and certificates however an editor, a shell or a
+// secret store saved them. It changes only encoding and white space, and its
+// errors never quote the text.
+package keytext
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"unicode/utf16"
+)
+
+// MaxBytes is the largest key file or key set that is read.
+const MaxBytes = 1 << 20
+
+// ReadFile returns a file's bytes, and refuses one over MaxBytes.
+func ReadFile(path string) ([]byte, error) {
+	file, err := os.Open(path) //nolint:gosec // the operator names the file
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close() //nolint:errcheck // read-only
+	data, err := ReadAll(file)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
+	return data, nil
+}
+
+// ReadAll reads r to its end, and stops early past MaxBytes.
+func ReadAll(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, MaxBytes+1))
+	if err == nil && len(data) > MaxBytes {
+		return nil, errors.New("over 1 MiB, too large to hold keys")
+	}
+	return data, err
+}
+
+// Decode returns data as UTF-8, without byte-order marks or outer white space.
+func Decode(data []byte) string {
+	text := string(data)
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
+		text = decodeUTF16(data, binary.LittleEndian)
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
+		text = decodeUTF16(data, binary.BigEndian)
+	}
+	// Files joined with cat have a mark in the middle too.
+	return strings.TrimSpace(strings.ReplaceAll(text, "\ufeff", ""))
+}
+
+func decodeUTF16(data []byte, order binary.ByteOrder) string {
+	units := make([]uint16, len(data)/2)
+	for i := range units {
+		units[i] = order.Uint16(data[2*i:])
+	}
+	return string(utf16.Decode(units))
+}
+
+var (
+	pemBlock = regexp.MustCompile(`-----BEGIN ([A-Z0-9 ]+)-----([^-]*)-----END ([A-Z0-9 ]+)-----`)
+	// A key pasted into an environment variable often spells its line ends out.
+	spelledLineEnds = strings.NewReplacer(`\n`, " ", `\r`, " ")
+)
+
+// PEM returns every PEM block in data. Unlike encoding/pem it fails on a
+// damaged block, since skipping one would drop a key or half a chain unseen.
+func PEM(data []byte) ([]*pem.Block, error) {
+	text := spelledLineEnds.Replace(Decode(data))
+	if strings.Contains(text, "ENCRYPTED") {
+		return nil, errors.New("the key is encrypted; remove its passphrase with `openssl pkey`")
+	}
+	var blocks []*pem.Block
+	for _, match := range pemBlock.FindAllStringSubmatch(text, -1) {
+		body := strings.Join(strings.Fields(match[2]), "")
+		if block, _ := pem.Decode(fmt.Appendf(nil, "-----BEGIN %s-----\n%s\n-----END %s-----\n", match[1], body, match[3])); block != nil {
+			blocks = append(blocks, block)
+		}
+	}
+	switch begun := strings.Count(text, "-----BEGIN"); {
+	case begun == 0:
+		return nil, errors.New("not PEM: no -----BEGIN line")
+	case begun != len(blocks) || strings.Count(text, "-----END") != len(blocks):
+		return nil, errors.New("a PEM block is cut short or damaged")
+	}
+	return blocks, nil
+}

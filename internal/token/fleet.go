@@ -1,0 +1,152 @@
+package token
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"example.com/relay/internal/keytext"
+	"example.com/relay/internal/wire"
+)
+
+// A Role says what the bearer of an admin token may do.
+type Role string
+
+// The roles of admin tokens.
+const (
+	RoleDirector Role = "director"
+	RoleOperator Role = "operator"
+	RoleMonitor  Role = "monitor" // read-only
+)
+
+const (
+	// MaxAdminLife is the longest life of an admin token.
+	MaxAdminLife = 30 * 24 * time.Hour
+	// LeaseLife is the life of an assignment lease.
+	LeaseLife = 5 * time.Minute
+
+	minFleetKeyLength = 32
+	adminAudience     = "orca-relay-admin"
+	leaseAudience     = "orca-relay-cell"
+)
+
+// ParseRole reads a role as a person might type it.
+func ParseRole(text string) (Role, error) {
+	role := Role(strings.ToLower(strings.TrimSpace(text)))
+	if !role.valid() {
+		return "", fmt.Errorf("role %q: must be director, operator or monitor", text)
+	}
+	return role, nil
+}
+
+func (r Role) valid() bool {
+	return slices.Contains([]Role{RoleDirector, RoleOperator, RoleMonitor}, r)
+}
+
+// FleetKeys are the secrets that the fleet's processes and operators share.
+// The first signs and either verifies, so that a key can be rotated.
+type FleetKeys struct{ keys [][]byte }
+
+// NewFleetKey returns a random key for ParseFleetKeys.
+func NewFleetKey() string { return wire.NewToken() }
+
+// ParseFleetKeys reads one or two keys, separated by a comma or white space,
+// or given as separate texts.
+func ParseFleetKeys(texts ...string) (*FleetKeys, error) {
+	var keys [][]byte
+	for _, text := range texts {
+		for key := range strings.FieldsFuncSeq(keytext.Decode([]byte(text)), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+			// Some env files keep quotes and others strip them; the key must not depend on which.
+			if key = strings.Trim(key, `"'`); len(key) < minFleetKeyLength {
+				return nil, fmt.Errorf("fleet key %d: must be at least %d characters without spaces or commas; `openssl rand -hex 32` makes one",
+					len(keys)+1, minFleetKeyLength)
+			}
+			keys = append(keys, []byte(key))
+		}
+	}
+	if len(keys) == 0 || len(keys) > 2 {
+		return nil, fmt.Errorf("fleet key: got %d keys, want one, or two during a rotation", len(keys))
+	}
+	return &FleetKeys{keys: keys}, nil
+}
+
+type adminClaims struct {
+	jwt.RegisteredClaims
+	Role Role `json:"role"`
+}
+
+// Sign issues an admin token. The expiry is rounded down to a whole second
+// and gets no leeway, so life has to cover the clock skew between processes.
+func (f *FleetKeys) Sign(role Role, life time.Duration) (string, error) {
+	if !role.valid() {
+		return "", fmt.Errorf("role %q: must be director, operator or monitor", role)
+	}
+	if life <= 0 || life > MaxAdminLife {
+		return "", fmt.Errorf("token life %v: must be positive and at most %v", life, MaxAdminLife)
+	}
+	return f.sign(adminClaims{Role: role, RegisteredClaims: jwt.RegisteredClaims{
+		Audience: jwt.ClaimStrings{adminAudience}, ExpiresAt: jwt.NewNumericDate(time.Now().Add(life)),
+	}})
+}
+
+// Verify returns an admin token's role, or an error that matches ErrInvalid.
+func (f *FleetKeys) Verify(raw string) (Role, error) {
+	if len(raw) > wire.MaxJWTLength {
+		return "", invalid(fmt.Errorf("over %d characters", wire.MaxJWTLength))
+	}
+	var set jwt.VerificationKeySet
+	for _, key := range f.keys {
+		set.Keys = append(set.Keys, key)
+	}
+	var claims adminClaims
+	_, err := jwt.ParseWithClaims(raw, &claims, func(*jwt.Token) (any, error) { return set, nil },
+		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Alg()}), jwt.WithStrictDecoding(),
+		jwt.WithAudience(adminAudience), jwt.WithExpirationRequired())
+	if err != nil {
+		return "", invalid(err)
+	}
+	if !claims.Role.valid() {
+		return "", invalid(errors.New("unknown role"))
+	}
+	return claims.Role, nil
+}
+
+// A Lease describes an assignment. Hosts require one in each assign reply and
+// never read it. Cells do not read it either: the stored epoch decides.
+type Lease struct {
+	Issuer  string // the director's origin
+	Host    wire.Host
+	CellID  string
+	CellURL string
+	Epoch   int64
+}
+
+type leaseClaims struct {
+	jwt.RegisteredClaims
+	Purpose string `json:"purpose"`
+	CellID  string `json:"cellId"`
+	CellURL string `json:"cellUrl"`
+	Epoch   int64  `json:"assignmentEpoch"`
+	HostID  string `json:"relayHostId"`
+}
+
+// SignLease issues an assignment lease that lasts LeaseLife.
+func (f *FleetKeys) SignLease(lease Lease) (string, error) {
+	now := time.Now()
+	return f.sign(leaseClaims{
+		RegisteredClaims: jwt.RegisteredClaims{
+			Issuer: lease.Issuer, Subject: lease.Host.UserID, Audience: jwt.ClaimStrings{leaseAudience},
+			IssuedAt: jwt.NewNumericDate(now), ExpiresAt: jwt.NewNumericDate(now.Add(LeaseLife)),
+		},
+		Purpose: "cell-assignment", CellID: lease.CellID, CellURL: lease.CellURL, Epoch: lease.Epoch, HostID: lease.Host.HostID,
+	})
+}
+
+func (f *FleetKeys) sign(claims jwt.Claims) (string, error) {
+	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(f.keys[0])
+}

@@ -1,0 +1,193 @@
+package token
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"example.com/relay/internal/keytext"
+	"example.com/relay/internal/wire"
+)
+
+var errFetchedRecently = errors.New("unknown key id, and the JWKS was fetched too recently to ask again")
+
+// remoteKeys caches a JWKS. One fetch runs at a time, and whoever needs it
+// shares it. Only a good answer replaces the cache.
+type remoteKeys struct {
+	url                                        string
+	client                                     *http.Client
+	refreshPeriod, fetchInterval, fetchTimeout time.Duration
+	log                                        zerolog.Logger
+
+	keys atomic.Pointer[[]PublicKey]
+
+	mu         sync.Mutex
+	latest     *fetch
+	lastDemand time.Time
+}
+
+type fetch struct {
+	began  time.Time
+	cancel context.CancelFunc
+	done   chan struct{}
+	err    error // set before done closes
+}
+
+func (f *fetch) running() bool {
+	select {
+	case <-f.done:
+		return false
+	default:
+		return true
+	}
+}
+
+func (r *remoteKeys) cached() []PublicKey {
+	if r == nil {
+		return nil
+	}
+	if keys := r.keys.Load(); keys != nil {
+		return *keys
+	}
+	return nil
+}
+
+func (r *remoteKeys) run(ctx context.Context) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-timer.C:
+		case <-ctx.Done():
+			r.stop()
+			return
+		}
+		r.mu.Lock()
+		if r.latest == nil || !r.latest.running() {
+			r.startLocked(ctx)
+		}
+		current := r.latest
+		r.mu.Unlock()
+		if current.wait(ctx) == nil {
+			timer.Reset(r.refreshPeriod)
+		} else {
+			timer.Reset(min(r.fetchInterval, r.refreshPeriod))
+		}
+	}
+}
+
+func (r *remoteKeys) stop() {
+	r.mu.Lock()
+	last := r.latest
+	r.mu.Unlock()
+	if last != nil {
+		last.cancel()
+		<-last.done
+	}
+}
+
+// demand refreshes the cache if the rate limit allows. It reports whether the
+// cache now comes from a fetch that began at or after since, and if not, why.
+func (r *remoteKeys) demand(ctx context.Context, since time.Time) (conclusive bool, why error) {
+	r.mu.Lock()
+	if (r.latest == nil || !r.latest.running()) && time.Since(r.lastDemand) >= r.fetchInterval {
+		r.lastDemand = time.Now()
+		r.startLocked(ctx)
+	}
+	current := r.latest
+	r.mu.Unlock()
+	if err := current.wait(ctx); err != nil {
+		return false, err
+	}
+	if current.began.Before(since) {
+		return false, errFetchedRecently
+	}
+	return true, nil
+}
+
+func (f *fetch) wait(ctx context.Context) error {
+	select {
+	case <-f.done:
+		return f.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (r *remoteKeys) startLocked(ctx context.Context) {
+	// The fetch is shared, so it must outlive the caller that happened to start it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.fetchTimeout)
+	wasFailing := r.latest != nil && r.latest.err != nil
+	current := &fetch{began: time.Now(), cancel: cancel, done: make(chan struct{})}
+	r.latest = current
+	go func() {
+		defer close(current.done)
+		defer cancel()
+		keys, err := r.download(ctx)
+		if err != nil {
+			current.err = fmt.Errorf("fetch JWKS: %w", err)
+			if !wasFailing && !errors.Is(err, context.Canceled) {
+				r.log.Warn().Err(err).Int("cachedKeys", len(r.cached())).Msg("JWKS fetch failing")
+			}
+			return
+		}
+		r.keys.Store(&keys)
+		if wasFailing {
+			r.log.Info().Int("keys", len(keys)).Msg("JWKS fetch recovered")
+		}
+	}()
+}
+
+func (r *remoteKeys) download(ctx context.Context) ([]PublicKey, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.url, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Accept", "application/json")
+	request.Close = true // fetches are minutes apart; an idle connection would only go stale
+	response, err := r.client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close() //nolint:errcheck // read-only
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("status %d", response.StatusCode)
+	}
+	body, err := keytext.ReadAll(response.Body)
+	if err != nil {
+		return nil, err
+	}
+	return parseJWKS(body)
+}
+
+// parseJWKSURL holds the URL's origin to the same rule as every other: keys
+// that travel in the clear could be swapped on the way.
+func parseJWKSURL(text string) (string, error) {
+	location, err := url.Parse(keytext.Decode([]byte(text)))
+	if err != nil || location.Host == "" {
+		return "", errors.New("must have the form https://host/path")
+	}
+	origin := url.URL{Scheme: location.Scheme, User: location.User, Host: strings.ToLower(location.Host)}
+	if _, err := wire.ParseOrigin(origin.String()); err != nil {
+		return "", err
+	}
+	return location.String(), nil
+}
+
+func checkRedirect(next *http.Request, previous []*http.Request) error {
+	if len(previous) > 3 {
+		return errors.New("too many redirects")
+	}
+	if first := previous[0].URL; next.URL.Scheme != first.Scheme || !strings.EqualFold(next.URL.Host, first.Host) {
+		return errors.New("redirected to another origin; configure the final URL")
+	}
+	return nil
+}

@@ -1,0 +1,181 @@
+package token
+
+import (
+	"cmp"
+	"context"
+	"crypto/elliptic"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+	"github.com/rs/zerolog"
+
+	"example.com/relay/internal/wire"
+)
+
+// VerifierConfig needs an issuer, and a JWKS URL, local keys or both.
+type VerifierConfig struct {
+	Issuer  string // an origin
+	JWKSURL string // https, or http on loopback
+	Keys    []PublicKey
+
+	Transport     http.RoundTripper // default http.DefaultTransport
+	RefreshPeriod time.Duration     // between routine fetches; default 5 min
+	FetchInterval time.Duration     // least time between other fetches, per process; default 5 s
+	FetchTimeout  time.Duration     // default 3 s
+	Log           zerolog.Logger
+}
+
+// A Verifier checks relay JWTs.
+type Verifier struct {
+	issuer    string
+	local     []PublicKey
+	remote    *remoteKeys // nil without a JWKS URL
+	parser    *jwt.Parser
+	validator *jwt.Validator
+}
+
+// NewVerifier validates cfg. It fetches nothing.
+func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
+	issuer, err := wire.ParseOrigin(cfg.Issuer)
+	if err != nil {
+		return nil, fmt.Errorf("token issuer: %w", err)
+	}
+	for _, key := range cfg.Keys {
+		if key.Key == nil || key.Key.Curve != elliptic.P256() {
+			return nil, fmt.Errorf("token public key: %w", errNotP256)
+		}
+	}
+	if min(cfg.RefreshPeriod, cfg.FetchInterval, cfg.FetchTimeout) < 0 {
+		return nil, errors.New("JWKS refresh period, fetch interval and fetch timeout: must not be negative")
+	}
+	v := &Verifier{
+		issuer: issuer, local: cfg.Keys, parser: jwt.NewParser(jwt.WithStrictDecoding()),
+		validator: jwt.NewValidator(jwt.WithAudience(relayAudience), jwt.WithExpirationRequired()),
+	}
+	if strings.TrimSpace(cfg.JWKSURL) == "" {
+		if len(cfg.Keys) == 0 {
+			return nil, errors.New("token keys: give a JWKS URL or a public key")
+		}
+		return v, nil
+	}
+	location, err := parseJWKSURL(cfg.JWKSURL)
+	if err != nil {
+		return nil, fmt.Errorf("JWKS URL: %w", err)
+	}
+	v.remote = &remoteKeys{
+		url:           location,
+		client:        &http.Client{Transport: cfg.Transport, CheckRedirect: checkRedirect},
+		refreshPeriod: cmp.Or(cfg.RefreshPeriod, 5*time.Minute),
+		fetchInterval: cmp.Or(cfg.FetchInterval, 5*time.Second),
+		fetchTimeout:  cmp.Or(cfg.FetchTimeout, 3*time.Second),
+		log:           cfg.Log,
+	}
+	return v, nil
+}
+
+// Ready reports whether there is a key to verify with. Once true it stays
+// true, since fetched keys are kept through an outage of any length.
+func (v *Verifier) Ready() bool { return len(v.local) > 0 || len(v.remote.cached()) > 0 }
+
+// Run keeps the fetched keys fresh until ctx ends. It always returns nil.
+func (v *Verifier) Run(ctx context.Context) error {
+	if v.remote != nil {
+		v.remote.run(ctx)
+	}
+	<-ctx.Done()
+	return nil
+}
+
+// Verify returns a token's claims, or an error that matches either ErrInvalid
+// or ErrKeysUnavailable. It waits only for a key that it has not seen.
+func (v *Verifier) Verify(ctx context.Context, raw string) (Claims, error) {
+	arrived := time.Now()
+	// Claims come first: a token that fails on them needs no key, and no fetch.
+	claims, signed, err := v.parse(raw)
+	if err != nil {
+		return Claims{}, invalid(err)
+	}
+	found := max(signed.check(v.local), signed.check(v.remote.cached()))
+	if found == keyUnknown && v.remote != nil {
+		// Only a fetch that began after the token arrived proves that its key does not exist.
+		conclusive, err := v.remote.demand(ctx, arrived)
+		found = signed.check(v.remote.cached())
+		if found == keyUnknown && !conclusive {
+			return Claims{}, fmt.Errorf("%w: %w", ErrKeysUnavailable, err)
+		}
+	}
+	switch found {
+	case signatureGood:
+		return claims, nil
+	case signatureBad:
+		return Claims{}, invalid(jwt.ErrTokenSignatureInvalid)
+	default:
+		return Claims{}, invalid(errors.New("signed by an unknown key"))
+	}
+}
+
+func (v *Verifier) parse(raw string) (Claims, signedText, error) {
+	if len(raw) > wire.MaxJWTLength {
+		return Claims{}, signedText{}, fmt.Errorf("over %d characters", wire.MaxJWTLength)
+	}
+	var body relayClaims
+	parsed, parts, err := v.parser.ParseUnverified(raw, &body)
+	if err != nil {
+		return Claims{}, signedText{}, err
+	}
+	if parsed.Method != jwt.SigningMethodES256 {
+		return Claims{}, signedText{}, errors.New("alg: must be " + es256)
+	}
+	if _, critical := parsed.Header["crit"]; critical {
+		return Claims{}, signedText{}, errors.New("crit: no extension is supported")
+	}
+	signature, err := v.parser.DecodeSegment(parts[2])
+	if err != nil || len(signature) != 64 {
+		return Claims{}, signedText{}, jwt.ErrTokenMalformed
+	}
+	if err := v.validator.Validate(&body); err != nil {
+		return Claims{}, signedText{}, err
+	}
+	// Many issuers write their origin with a slash at the end.
+	if strings.TrimSuffix(body.Issuer, "/") != v.issuer {
+		return Claims{}, signedText{}, errors.New("iss: must be " + v.issuer)
+	}
+	claims, err := body.identity()
+	keyID, _ := parsed.Header["kid"].(string)
+	return claims, signedText{keyID: keyID, text: parts[0] + "." + parts[1], signature: signature}, err
+}
+
+type signedText struct {
+	keyID     string
+	text      string
+	signature []byte
+}
+
+// A finding from one set of keys outranks a lower one from another.
+type finding int
+
+const (
+	keyUnknown finding = iota
+	signatureBad
+	signatureGood
+)
+
+func (s signedText) check(keys []PublicKey) finding {
+	found := keyUnknown
+	for _, key := range keys {
+		if key.ID != "" && s.keyID != "" && key.ID != s.keyID {
+			continue
+		}
+		if jwt.SigningMethodES256.Verify(s.text, s.signature, key.Key) == nil {
+			return signatureGood
+		}
+		if key.ID != "" && key.ID == s.keyID {
+			found = signatureBad
+		}
+	}
+	return found
+}
