@@ -110,6 +110,9 @@ func (c *Conn) read(to consumer) (err error) {
 			return err
 		}
 	}
+	if c.interrupted.Load() {
+		return c.closeCause() // the socket may already be Close's to drain
+	}
 	if c.socket == nil {
 		err = c.readBlocking(to)
 	} else {

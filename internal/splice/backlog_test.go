@@ -1,0 +1,124 @@
+package splice
+
+import (
+	"bytes"
+	"io"
+	"testing"
+	"time"
+
+	"github.com/gobwas/ws"
+)
+
+func TestF16StalledReaderPausesItsSenderAndEndsOnlyItsSplice(t *testing.T) {
+	eachTransport(t, func(t *testing.T, s *server) {
+		budget := NewBudget(0)
+		bystander := s.pair(t, Config{Budget: budget})
+		p := s.pair(t, Config{Budget: budget, Stall: time.Second})
+		direct := p.toDevice.to.socket != nil
+		p.host.flood(100 << 20)
+		for len(p.result) == 0 {
+			bystander.roundTrip(t)
+			if held := budget.Held(); held > 2*int64(largeBuffers.bufferSize()) {
+				t.Fatalf("holding %d bytes", held)
+			}
+			time.Sleep(5 * time.Millisecond)
+		}
+		result := expectEnd(t, p.result, Stalled, Device)
+		if result.BytesToDevice > 16<<20 || direct && result.BytesToDevice > 1<<20 {
+			t.Fatalf("took %d bytes from the host for a device that read none", result.BytesToDevice)
+		}
+		p.host.expect(t, ws.OpClose, closePayload(4429, "stalled"))
+
+		// A device that wakes up finds an unbroken prefix, and then the cause.
+		for n := 0; ; n++ {
+			op, payload, err := p.device.next()
+			if !direct && err != nil && n > 0 {
+				break // a timed-out TLS write leaves no way to say more
+			}
+			must(t, err)
+			if n > 0 && op == ws.OpClose && bytes.Equal(payload, closePayload(4429, "stalled")) {
+				break
+			}
+			if !bytes.Equal(payload, floodMessage(n)) {
+				t.Fatalf("message %d is opcode %d, %.8q", n, op, payload)
+			}
+		}
+		if held := budget.Held(); held != 0 {
+			t.Fatalf("still holding %d bytes", held)
+		}
+		bystander.roundTrip(t)
+	})
+}
+
+// The reader takes longer than Stall to make room for a single write, and longer
+// than Silence to reach a ping, yet it never stops.
+func TestSlowReaderIsNeitherStalledNorSilent(t *testing.T) {
+	eachTransport(t, func(t *testing.T, s *server) {
+		const limit = 2 * time.Second
+		p := s.pair(t, Config{Stall: limit, Ping: limit / 10, Silence: limit})
+		p.host.flood(100 << 20)
+		for began := time.Now(); time.Since(began) < 2*limit; time.Sleep(limit / 20) {
+			_, err := io.CopyN(io.Discard, p.device.in, 24<<10)
+			must(t, err)
+		}
+		p.Close(4503, "")
+		expectEnd(t, p.result, RelayClosed, "")
+	}, plain, secure)
+}
+
+func TestStalledDirectionLeavesTheOtherOpen(t *testing.T) {
+	eachTransport(t, func(t *testing.T, s *server) {
+		budget := NewBudget(0)
+		p := s.pair(t, Config{Budget: budget, Stall: time.Hour})
+		p.host.flood(100 << 20)
+		eventually(t, "a waiting write", func() bool { return budget.Held() > 0 })
+		p.device.send(t, frame(ws.OpPing, true, "its pong has to wait"), text("stop"))
+		p.host.expect(t, ws.OpText, []byte("stop"))
+	}, plain, secure)
+}
+
+func TestFullBudgetEndsStalledSplicesAndSparesHealthyOnes(t *testing.T) {
+	eachTransport(t, func(t *testing.T, s *server) {
+		// Room for at most 5 waiting writes of the smallest size.
+		limit := int64(5 * smallBuffers.bufferSize())
+		cfg := Config{Budget: NewBudget(limit), Stall: time.Hour, Ping: time.Hour}
+		healthy := s.pair(t, cfg)
+		ends := make(chan pair, 8)
+		for range cap(ends) {
+			p := s.pair(t, cfg)
+			p.host.flood(100 << 20)
+			go func() {
+				if got := <-p.result; got.Trigger == OverBudget && got.Side == Device {
+					ends <- p
+				}
+			}()
+		}
+		for range cap(ends) - 5 {
+			await(t, ends).host.expect(t, ws.OpClose, closePayload(4429, "over-budget"))
+			healthy.roundTrip(t)
+		}
+	}, plain, secure)
+}
+
+func TestBudgetEvictsTheLongestWithoutProgress(t *testing.T) {
+	t.Parallel()
+	b := NewBudget(100)
+	var slow, stuck, fresh direction
+	b.charge(&slow, 40)
+	if b.tight() {
+		t.Fatal("tight at 40%")
+	}
+	b.charge(&stuck, 40)
+	b.charge(&slow, 40)
+	if !b.tight() {
+		t.Fatal("not tight at 80%")
+	}
+	if evicted := b.charge(&fresh, 40); len(evicted) != 1 || evicted[0] != &stuck {
+		t.Fatalf("evicted %d directions, want only the stuck one", len(evicted))
+	}
+	b.release(&stuck)
+	b.release(&slow)
+	if b.Held() != 40 {
+		t.Fatalf("holding %d, want 40", b.Held())
+	}
+}
