@@ -1,0 +1,116 @@
+package pg
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"example.com/relay/internal/telemetry"
+)
+
+// Lane says who waits for a flight, and so how much of the pool it may use.
+type Lane int
+
+const (
+	// Request is for a waiting client. It may wait briefly for locks, and is
+	// tried again when it loses.
+	Request Lane = iota
+	// Placement is a Request that may not take the whole pool, so that a wave
+	// of new hosts cannot starve reconnects and resolves.
+	Placement
+	// Background has a small share of the pool and is never tried again.
+	Background
+	// Vital is for heartbeats, liveness and the feed. Room is kept for it.
+	Vital
+)
+
+const vitalConnections = 2
+
+func (l Lane) clientWaits() bool { return l == Request || l == Placement }
+
+// gate is a semaphore that serves its waiters in order of arrival.
+type gate struct {
+	slots   chan struct{}
+	waiters atomic.Int64
+}
+
+func newGate(size int) *gate { return &gate{slots: make(chan struct{}, max(size, 1))} }
+
+// lanes shares the pool out, and sheds what could not be served in time.
+type lanes struct {
+	gates   map[Lane][]*gate
+	maxWait time.Duration
+	metrics *telemetry.Metrics
+	waiting atomic.Int64
+	// flightTime is a moving average, in nanoseconds.
+	flightTime atomic.Int64
+}
+
+func newLanes(cfg Config) *lanes {
+	size := cfg.PoolSize - vitalConnections
+	shared := newGate(size)
+	return &lanes{
+		maxWait: cfg.PoolWait,
+		metrics: cfg.Metrics,
+		gates: map[Lane][]*gate{
+			Request:    {shared},
+			Placement:  {newGate(size * 3 / 4), shared},
+			Background: {newGate(size / 2), shared},
+		},
+	}
+}
+
+// enter takes the lane's slots. The caller gives them back with leave.
+func (l *lanes) enter(ctx context.Context, lane Lane) error {
+	start := time.Now()
+	defer func() { l.metrics.DatabasePoolWait.Observe(time.Since(start)) }()
+	gates := l.gates[lane]
+	for i, g := range gates {
+		if err := l.pass(ctx, g, l.maxWait-time.Since(start)); err != nil {
+			release(gates[:i])
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *lanes) pass(ctx context.Context, g *gate, patience time.Duration) error {
+	select {
+	case g.slots <- struct{}{}:
+		return nil
+	default:
+	}
+	ahead := g.waiters.Add(1) - 1
+	defer g.waiters.Add(-1)
+	if time.Duration(ahead*l.flightTime.Load()/int64(cap(g.slots))) > patience {
+		return ErrOverloaded
+	}
+	l.metrics.DatabasePoolWaiters.Observe(l.waiting.Add(1))
+	l.metrics.DatabasePoolWaiting.Add(1)
+	defer l.waiting.Add(-1)
+	defer l.metrics.DatabasePoolWaiting.Add(-1)
+	timeout := time.NewTimer(patience)
+	defer timeout.Stop()
+	select {
+	case g.slots <- struct{}{}:
+		return nil
+	case <-timeout.C:
+		return ErrOverloaded
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (l *lanes) leave(lane Lane) { release(l.gates[lane]) }
+
+func release(gates []*gate) {
+	for _, g := range gates {
+		<-g.slots
+	}
+}
+
+// observe may lose an update to a race, which an estimate can bear.
+func (l *lanes) observe(flight time.Duration) {
+	average := l.flightTime.Load()
+	l.flightTime.Store(average + (int64(flight)-average)/8)
+}

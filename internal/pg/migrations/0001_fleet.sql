@@ -1,0 +1,207 @@
+-- Cells, seats, assignments, moves and rehome.
+-- Nothing has a foreign key to relay_cells: checking one locks the cell's row.
+
+-- relay_require is the guard of a flight: it rolls everything back unless ok.
+CREATE FUNCTION relay_require(ok boolean, reason text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+	IF ok IS NOT TRUE THEN
+		RAISE EXCEPTION USING ERRCODE = 'RL001', MESSAGE = reason;
+	END IF;
+END $$;
+
+CREATE TABLE relay_cells (
+	cell_id  text PRIMARY KEY,
+	origin   text NOT NULL UNIQUE,
+	region   text NOT NULL,
+	enabled  boolean NOT NULL DEFAULT true,
+	capacity integer NOT NULL,
+	-- What the cell last asked for. An operator's resize outlives restarts
+	-- until this changes.
+	configured_capacity integer NOT NULL,
+	reserved integer NOT NULL DEFAULT 0,
+	CHECK (reserved BETWEEN 0 AND capacity)
+) WITH (fillfactor = 20);
+
+CREATE TABLE relay_cell_admission (
+	cell_id    text PRIMARY KEY,
+	state      text NOT NULL DEFAULT 'general'
+		CHECK (state IN ('general', 'migration-only', 'existing-only')),
+	generation bigint NOT NULL DEFAULT 1,
+	-- Set by a drain on SIGTERM: the state to take again at the next start.
+	restart_state    text,
+	drain_started_at timestamptz,
+	drain_pace       interval,
+	drain_grace      interval,
+	-- A held cell's moves stay queued.
+	held boolean NOT NULL DEFAULT false
+) WITH (fillfactor = 20);
+
+-- Written by each cell.
+CREATE TABLE relay_cell_heartbeats (
+	cell_id     text PRIMARY KEY,
+	incarnation uuid NOT NULL,
+	started_at  timestamptz NOT NULL,
+	period      interval NOT NULL,
+	hard_cap    integer NOT NULL,
+	beat_at     timestamptz NOT NULL,
+	ready       boolean NOT NULL DEFAULT false,
+	-- Until when the last ready heartbeat vouches for the cell.
+	well_until  timestamptz NOT NULL,
+	connections integer NOT NULL DEFAULT 0,
+	controls    integer NOT NULL DEFAULT 0,
+	splices     integer NOT NULL DEFAULT 0,
+	feed_lag_ms bigint,
+	safety      jsonb NOT NULL DEFAULT '{}',
+	holds       jsonb NOT NULL DEFAULT '[]'
+) WITH (fillfactor = 20);
+
+-- Written by directors.
+CREATE TABLE relay_cell_health (
+	cell_id    text PRIMARY KEY,
+	reached_at timestamptz NOT NULL DEFAULT now(),
+	-- The first failed probe since any director last reached the cell.
+	missed_at  timestamptz,
+	-- Time spent unwell while other cells were heard.
+	unwell_for interval NOT NULL DEFAULT '0',
+	judged_at  timestamptz NOT NULL DEFAULT now(),
+	dead_at    timestamptz,
+	-- Counted when the mark goes, which is when the cell must check its seats.
+	deaths     bigint NOT NULL DEFAULT 0
+) WITH (fillfactor = 20);
+
+-- A host's row here is also the lock on its seats, move and decision.
+CREATE TABLE relay_assignments (
+	user_id text COLLATE "C" NOT NULL,
+	host_id text COLLATE "C" NOT NULL,
+	cell_id text NOT NULL,
+	epoch   bigint NOT NULL CHECK (epoch > 0),
+	-- Raised by reconciliation, so that a commit still on its way cannot land.
+	fence       bigint NOT NULL DEFAULT 0,
+	reason      text NOT NULL,
+	assigned_at timestamptz NOT NULL DEFAULT now(),
+	-- When the host last gained or lost a seat.
+	seated_at   timestamptz NOT NULL DEFAULT now(),
+	-- The rehome decision for this epoch: where the host would rather be.
+	wanted_region text,
+	wanted_at     timestamptz,
+	rehomed_at    timestamptz,
+	PRIMARY KEY (user_id, host_id)
+) WITH (fillfactor = 85);
+
+CREATE TABLE relay_seats (
+	user_id text COLLATE "C" NOT NULL,
+	host_id text COLLATE "C" NOT NULL,
+	cell_id text NOT NULL,
+	-- A pending seat has a deadline; a connected one has a claim.
+	lapses_at   timestamptz,
+	incarnation uuid,
+	claim       bigint,
+	generation  bigint,
+	rehomable   boolean NOT NULL DEFAULT false,
+	claimed_at  timestamptz,
+	PRIMARY KEY (user_id, host_id, cell_id),
+	CHECK ((lapses_at IS NULL) = (incarnation IS NOT NULL))
+);
+CREATE INDEX relay_seats_by_cell ON relay_seats (cell_id, incarnation, lapses_at);
+
+-- Unfinished moves only, at most one per host.
+CREATE TABLE relay_moves (
+	user_id text COLLATE "C" NOT NULL,
+	host_id text COLLATE "C" NOT NULL,
+	move_id uuid NOT NULL DEFAULT gen_random_uuid(),
+	kind    text NOT NULL CHECK (kind IN ('rehome', 'drain', 'manual')),
+	state   text NOT NULL DEFAULT 'queued' CHECK (state IN ('queued', 'registering', 'registered')),
+	-- Rehomes wait on a fleet-wide rate, so they queue apart from other moves.
+	queue   text GENERATED ALWAYS AS (CASE kind WHEN 'rehome' THEN 'rehome' ELSE 'operator' END) STORED,
+	source_cell_id text NOT NULL,
+	source_epoch   bigint NOT NULL,
+	target_cell_id text,
+	grace      interval NOT NULL DEFAULT '0',
+	created_at timestamptz NOT NULL DEFAULT now(),
+	entered_at timestamptz NOT NULL DEFAULT now(),
+	ready_at   timestamptz NOT NULL DEFAULT now(),
+	tries      integer NOT NULL DEFAULT 0,
+	-- Why the last try left the move queued.
+	cause      text,
+	PRIMARY KEY (user_id, host_id)
+);
+CREATE INDEX relay_moves_ready ON relay_moves (queue, source_cell_id, ready_at) WHERE state = 'queued';
+CREATE INDEX relay_moves_started ON relay_moves (kind, target_cell_id) WHERE state <> 'queued';
+
+CREATE TABLE relay_move_history (
+	move_id uuid PRIMARY KEY,
+	user_id text COLLATE "C" NOT NULL,
+	host_id text COLLATE "C" NOT NULL,
+	kind    text NOT NULL,
+	state   text NOT NULL CHECK (state IN ('completed', 'aborted')),
+	cause   text,
+	source_cell_id text NOT NULL,
+	target_cell_id text,
+	created_at timestamptz NOT NULL,
+	ended_at   timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX relay_move_history_by_age ON relay_move_history (ended_at);
+CREATE INDEX relay_move_history_by_host ON relay_move_history (user_id, host_id, ended_at);
+
+-- relay_end_move turns a host's move into history. The caller holds the host's row.
+CREATE FUNCTION relay_end_move(the_user text, the_host text, end_state text, end_cause text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+	WITH ended AS (
+		DELETE FROM relay_moves WHERE user_id = the_user AND host_id = the_host RETURNING *
+	)
+	INSERT INTO relay_move_history
+		(move_id, user_id, host_id, kind, state, cause, source_cell_id, target_cell_id, created_at)
+	SELECT move_id, user_id, host_id, kind, end_state, end_cause, source_cell_id, target_cell_id, created_at
+	FROM ended;
+END $$;
+
+-- Each host's latest measurement window and its first report.
+CREATE TABLE relay_region_windows (
+	user_id    text COLLATE "C" NOT NULL,
+	host_id    text COLLATE "C" NOT NULL,
+	generation bigint NOT NULL,
+	epoch      bigint NOT NULL,
+	region     text NOT NULL,
+	expires_at timestamptz NOT NULL,
+	reported_at timestamptz,
+	PRIMARY KEY (user_id, host_id)
+);
+
+CREATE TABLE relay_rehome_control (
+	singleton       boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+	generation      bigint NOT NULL DEFAULT 1,
+	enabled         boolean NOT NULL DEFAULT false,
+	cohort_percent  integer NOT NULL DEFAULT 100 CHECK (cohort_percent BETWEEN 0 AND 100),
+	not_before      timestamptz NOT NULL DEFAULT 'epoch',
+	rate_per_minute integer NOT NULL DEFAULT 60 CHECK (rate_per_minute BETWEEN 1 AND 60000),
+	max_open        integer NOT NULL DEFAULT 8 CHECK (max_open > 0),
+	preference_max_age interval NOT NULL DEFAULT '24 hours',
+	host_cooldown      interval NOT NULL DEFAULT '168 hours'
+);
+INSERT INTO relay_rehome_control DEFAULT VALUES;
+
+CREATE TABLE relay_rehome_worker (
+	singleton        boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+	next_dispatch_at timestamptz NOT NULL DEFAULT 'epoch',
+	paused_until     timestamptz NOT NULL DEFAULT 'epoch',
+	failures         integer NOT NULL DEFAULT 0
+);
+INSERT INTO relay_rehome_worker DEFAULT VALUES;
+
+-- Committed rehomes. The id is a hash of the request's fields, so finding the
+-- id is finding the same fields.
+CREATE TABLE relay_rehome_attempts (
+	attempt_id   uuid PRIMARY KEY,
+	move_id      uuid NOT NULL,
+	committed_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX relay_rehome_attempts_by_age ON relay_rehome_attempts (committed_at);
+
+-- Leases that let one process at a time run each sweep.
+CREATE TABLE relay_sweep_leases (
+	name       text PRIMARY KEY,
+	holder     uuid NOT NULL,
+	expires_at timestamptz NOT NULL
+) WITH (fillfactor = 20);

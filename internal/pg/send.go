@@ -1,0 +1,192 @@
+package pg
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+const requestTries = 3
+
+// Send runs f as one transaction, in one round trip. Ending ctx stops a flight
+// that has not left yet. One that has runs to its own deadline, because
+// abandoning it would cost the connection and leave its outcome unknown.
+func (db *DB) Send(ctx context.Context, f *Flight) error {
+	if err := db.sendWithRetries(ctx, f); err != nil {
+		return fmt.Errorf("%s: %w", f.name, err)
+	}
+	return nil
+}
+
+func (db *DB) sendWithRetries(ctx context.Context, f *Flight) error {
+	if err := f.validate(); err != nil {
+		return err
+	}
+	limit := cmp.Or(f.patience, db.cfg.StatementTimeout) + time.Second
+	if f.lane.clientWaits() {
+		limit = db.cfg.StatementTimeout * 9 / 10
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for try := 1; ; try++ {
+		err := db.try(ctx, f)
+		if f.lane.clientWaits() && try < requestTries && contended(err) && pause(ctx, try) {
+			continue
+		}
+		if isFailure(err) && !errors.Is(err, context.Canceled) && !errors.Is(err, ErrOverloaded) {
+			db.cfg.Metrics.SQLFailures.Inc()
+		}
+		return err
+	}
+}
+
+func pause(ctx context.Context, try int) bool {
+	select {
+	case <-time.After(rand.N(time.Duration(try) * 20 * time.Millisecond)): //nolint:gosec // jitter
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (db *DB) try(ctx context.Context, f *Flight) error {
+	if err := db.lanes.enter(ctx, f.lane); err != nil {
+		return err
+	}
+	defer db.lanes.leave(f.lane)
+	conn, err := db.pool.Acquire(ctx)
+	if err != nil {
+		return fmt.Errorf("connect: %w", err)
+	}
+	defer conn.Release()
+
+	deadline, _ := ctx.Deadline()
+	airborne, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	defer cancel()
+	start := time.Now()
+	results, err := db.exchange(airborne, conn.Conn(), f)
+	took := time.Since(start)
+	markUsed(conn.Conn())
+	db.cfg.Metrics.SQLQueries.Inc()
+	db.cfg.Metrics.SQLLatency.Observe(took)
+	db.lanes.observe(took)
+
+	switch {
+	case err == nil:
+		return db.deliver(results)
+	case conn.Conn().IsClosed():
+		select {
+		case db.broken <- struct{}{}:
+		default:
+		}
+	case errors.Is(err, CellRowBusy) && errors.Is(err, errLockTimeout):
+		db.cfg.Metrics.Holds.LockTimeout()
+	case errors.Is(err, CellRowBusy):
+		db.cfg.Metrics.Holds.LockUnavailable()
+	}
+	return err
+}
+
+// steps wraps the flight's statements in their transaction.
+//
+// A Query message of several statements is one implicit transaction, which a
+// late BEGIN adopts. Putting BEGIN after the work means that a guard which
+// raises leaves the connection idle, with no ROLLBACK to send.
+func (db *DB) steps(f *Flight) []Statement {
+	settings := func(format string, args ...any) Statement { return Statement{SQL: fmt.Sprintf(format, args...)} }
+	steps := slices.Concat([]Statement{
+		settings("/* %s */ SET TRANSACTION ISOLATION LEVEL READ COMMITTED", f.name),
+		settings("SET LOCAL lock_timeout = %d", db.cfg.LockTimeout.Milliseconds()),
+		settings("SET LOCAL statement_timeout = %d", cmp.Or(f.patience, db.cfg.StatementTimeout).Milliseconds()),
+		{SQL: "SET LOCAL jit = off"},
+	}, f.statements, []Statement{{SQL: "BEGIN"}, {SQL: "COMMIT"}})
+	if n := len(f.statements); n > 0 && f.statements[n-1].Site != "" {
+		steps = append(steps, Statement{SQL: "SELECT clock_timestamp()", Site: f.statements[n-1].Site})
+	}
+	return steps
+}
+
+// bufferedRow keeps a row until its flight is known to have committed.
+type bufferedRow struct {
+	step   *Statement
+	types  *pgtype.Map
+	fields []pgconn.FieldDescription
+	values [][]byte
+}
+
+func (r bufferedRow) Scan(dest ...any) error {
+	return pgx.ScanRow(r.types, r.fields, r.values, dest...)
+}
+
+func (db *DB) exchange(ctx context.Context, conn *pgx.Conn, f *Flight) ([]bufferedRow, error) {
+	steps := db.steps(f)
+	var batch pgx.Batch
+	for _, s := range steps {
+		batch.Queue(s.SQL, s.Args...)
+	}
+	replies := conn.SendBatch(ctx, &batch)
+	var kept []bufferedRow
+	for i := range steps {
+		var err error
+		if kept, err = readResult(replies, &steps[i], conn.TypeMap(), kept); err != nil {
+			_ = replies.Close() // repeats err
+			return nil, steps[i].Explain(err)
+		}
+	}
+	if err := replies.Close(); err != nil {
+		return nil, Statement{}.Explain(err)
+	}
+	return kept, nil
+}
+
+func readResult(replies pgx.BatchResults, step *Statement, types *pgtype.Map, kept []bufferedRow) ([]bufferedRow, error) {
+	if step.OnRow == nil && step.Site == "" {
+		_, err := replies.Exec()
+		return kept, err
+	}
+	rows, err := replies.Query()
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	fields := slices.Clone(rows.FieldDescriptions())
+	for rows.Next() {
+		values := slices.Clone(rows.RawValues())
+		for i := range values {
+			values[i] = bytes.Clone(values[i])
+		}
+		kept = append(kept, bufferedRow{step: step, types: types, fields: fields, values: values})
+	}
+	return kept, rows.Err()
+}
+
+// deliver hands out the rows of a committed flight and records its hold.
+func (db *DB) deliver(rows []bufferedRow) error {
+	var lockedAt *time.Time
+	for _, row := range rows {
+		if row.step.Site == "" {
+			if err := row.step.OnRow(row); err != nil {
+				return fmt.Errorf("read result: %w", err)
+			}
+			continue
+		}
+		var at *time.Time
+		if err := row.Scan(&at); err != nil {
+			return fmt.Errorf("read hold: %w", err)
+		}
+		if lockedAt != nil && at != nil {
+			db.cfg.Metrics.Holds.Record(row.step.Site, at.Sub(*lockedAt))
+		}
+		lockedAt = at
+	}
+	return nil
+}
