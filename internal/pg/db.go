@@ -67,8 +67,8 @@ func Open(ctx context.Context, cfg Config) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open database pool: %w", err)
 	}
-	cfg.Metrics.DatabasePoolTotal.SetFunc(func() int64 { return int64(pool.Stat().TotalConns()) })
-	cfg.Metrics.DatabasePoolIdle.SetFunc(func() int64 { return int64(pool.Stat().IdleConns()) })
+	cfg.Metrics.DatabasePoolTotal.SetFunc(func() (int64, bool) { return int64(pool.Stat().TotalConns()), true })
+	cfg.Metrics.DatabasePoolIdle.SetFunc(func() (int64, bool) { return int64(pool.Stat().IdleConns()), true })
 	return &DB{cfg: cfg, pool: pool, lanes: newLanes(cfg), broken: make(chan struct{}, 1)}, nil
 }
 
