@@ -10,6 +10,15 @@ BEGIN
 	END IF;
 END $$;
 
+-- relay_held is the guard of a cell row's lock: it passes on the time at which
+-- the lock was taken, and rolls everything back if none was.
+CREATE FUNCTION relay_held(locked_at timestamptz, reason text) RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+BEGIN
+	PERFORM relay_require(locked_at IS NOT NULL, reason);
+	RETURN locked_at;
+END $$;
+
 CREATE TABLE relay_cells (
 	cell_id  text PRIMARY KEY,
 	origin   text NOT NULL UNIQUE,
@@ -80,7 +89,7 @@ CREATE TABLE relay_assignments (
 	fence       bigint NOT NULL DEFAULT 0,
 	reason      text NOT NULL,
 	assigned_at timestamptz NOT NULL DEFAULT now(),
-	-- When the host last gained or lost a seat.
+	-- When the host was first placed, or last lost a seat.
 	seated_at   timestamptz NOT NULL DEFAULT now(),
 	-- The rehome decision for this epoch: where the host would rather be.
 	wanted_region text,

@@ -1,0 +1,212 @@
+package assignment
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"example.com/relay/holdsamples"
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/telemetry"
+	"example.com/relay/internal/wire"
+)
+
+// MaxCapacity is the most seats that a cell may have.
+const MaxCapacity = 100_000
+
+// Registration describes a starting cell process.
+type Registration struct {
+	Cell     CellID
+	Origin   string
+	Region   string
+	Capacity int
+	HardCap  int
+	// Incarnation is new for each process start.
+	Incarnation uuid.UUID
+	// HeartbeatPeriod defaults to 3 s.
+	HeartbeatPeriod time.Duration
+}
+
+const (
+	requireOriginSQL = `
+		SELECT relay_require(NOT EXISTS (SELECT FROM relay_cells WHERE origin = $2 AND cell_id <> $1), $3)`
+
+	// well_until survives a restart, so that a crash loop cannot put off the dead mark.
+	startIncarnationSQL = `
+		INSERT INTO relay_cell_heartbeats (cell_id, incarnation, period, hard_cap, started_at, beat_at, well_until)
+		VALUES ($1, $2, $3, $4, now(), now(), now())
+		ON CONFLICT (cell_id) DO UPDATE SET
+			incarnation = excluded.incarnation, period = excluded.period, hard_cap = excluded.hard_cap,
+			started_at = now(), beat_at = now(), ready = false, connections = 0, controls = 0, splices = 0`
+
+	insertHealthSQL = `INSERT INTO relay_cell_health (cell_id) VALUES ($1) ON CONFLICT DO NOTHING`
+
+	registerCellSQL = `
+		WITH cell AS (
+			INSERT INTO relay_cells AS c (cell_id, origin, region, capacity, configured_capacity)
+			VALUES ($1, $2, $3, $4, $4)
+			ON CONFLICT (cell_id) DO UPDATE SET
+				origin = excluded.origin, region = excluded.region,
+				capacity = CASE WHEN c.configured_capacity = excluded.capacity THEN c.capacity
+					ELSE greatest(excluded.capacity, c.reserved) END,
+				configured_capacity = CASE WHEN excluded.capacity >= c.reserved THEN excluded.capacity ELSE 0 END
+			RETURNING cell_id, clock_timestamp() AS locked_at
+		), admission AS (
+			INSERT INTO relay_cell_admission (cell_id) SELECT cell_id FROM cell ON CONFLICT DO NOTHING
+		)
+		SELECT locked_at FROM cell`
+)
+
+// Register adds a cell, or starts a new incarnation of it. The cell is live
+// from its first ready heartbeat.
+func (s *Store) Register(ctx context.Context, r Registration) error {
+	if err := errors.Join(CheckName(string(r.Cell)), CheckName(r.Region), checkCapacity(r.Capacity)); err != nil {
+		return fmt.Errorf("register cell: %w", err)
+	}
+	if origin, err := wire.ParseOrigin(r.Origin); err != nil || origin != r.Origin {
+		return fmt.Errorf("register cell: %w origin %q: not in canonical form", ErrInvalid, r.Origin)
+	}
+	f := pg.NewFlight("register-cell", pg.Request)
+	f.Exec(requireOriginSQL, r.Cell, r.Origin, ErrOriginTaken)
+	f.Exec(startIncarnationSQL, r.Cell, r.Incarnation, cmp.Or(r.HeartbeatPeriod, 3*time.Second), r.HardCap)
+	f.Exec(insertHealthSQL, r.Cell)
+	f.Hold(holdsamples.Registration, registerCellSQL, r.Cell, r.Origin, r.Region, r.Capacity)
+	switch err := s.db.Send(ctx, f); {
+	case errors.Is(err, ErrOriginTaken):
+		return fmt.Errorf("another cell is registered at %s; use its id, or remove it with `relay cells remove`: %w", r.Origin, err)
+	case err != nil:
+		return err
+	}
+	return s.restoreAdmission(ctx, r.Cell)
+}
+
+func checkCapacity(seats int) error {
+	if seats < 1 || seats > MaxCapacity {
+		return fmt.Errorf("%w capacity %d: must be from 1 to %d", ErrInvalid, seats, MaxCapacity)
+	}
+	return nil
+}
+
+// HoldPeak summarises one site's holds over a few seconds.
+type HoldPeak = telemetry.HoldPeak
+
+// Beat is one heartbeat.
+type Beat struct {
+	Cell        CellID
+	Incarnation uuid.UUID
+	Ready       bool
+	Connections int
+	Controls    int
+	Splices     int
+	// FeedLag is negative when it is not known.
+	FeedLag time.Duration
+	Safety  Safety
+	Holds   []HoldPeak
+}
+
+// BeatReply is what a cell learns from its heartbeat.
+type BeatReply struct {
+	// Now is the database's clock.
+	Now  time.Time
+	Dead bool
+	// Deaths rises each time a dead mark is lifted. The cell's seats may have
+	// been freed meanwhile.
+	Deaths int64
+}
+
+const heartbeatSQL = `
+	UPDATE relay_cell_heartbeats b SET
+		beat_at = now(), ready = $3,
+		well_until = CASE WHEN $3 THEN now() + period ELSE least(well_until, now()) END,
+		connections = $4, controls = $5, splices = $6, feed_lag_ms = $7, safety = $8, holds = $9
+	FROM relay_cell_health h
+	WHERE b.cell_id = $1 AND b.incarnation = $2 AND h.cell_id = b.cell_id
+	RETURNING now(), h.dead_at IS NOT NULL, h.deaths`
+
+// Heartbeat records that a cell is running. It fails with ErrReplaced once
+// another process has registered under the cell's id. It locks no cell row.
+func (s *Store) Heartbeat(ctx context.Context, b Beat) (BeatReply, error) {
+	safety, safetyErr := json.Marshal(b.Safety)
+	holds, holdsErr := json.Marshal(b.Holds)
+	if err := errors.Join(safetyErr, holdsErr); err != nil {
+		return BeatReply{}, fmt.Errorf("encode heartbeat: %w", err)
+	}
+	var lagMs *int64
+	if b.FeedLag >= 0 {
+		lagMs = new(b.FeedLag.Milliseconds())
+	}
+	var reply BeatReply
+	f := pg.NewFlight("heartbeat", pg.Vital)
+	f.Query(pg.Into(&reply.Now, &reply.Dead, &reply.Deaths), heartbeatSQL,
+		b.Cell, b.Incarnation, b.Ready, b.Connections, b.Controls, b.Splices, lagMs, string(safety), string(holds))
+	if err := s.db.Send(ctx, f); err != nil {
+		return BeatReply{}, err
+	}
+	if reply.Now.IsZero() {
+		return BeatReply{}, ErrReplaced
+	}
+	return reply, nil
+}
+
+// CellChange names the settings of a cell to change. Nil leaves one as it is.
+type CellChange struct {
+	Capacity *int
+	Enabled  *bool
+}
+
+const (
+	requireCellSQL = `SELECT relay_require(EXISTS (SELECT FROM relay_cells WHERE cell_id = $1), $2)`
+
+	changeCellSQL = `
+		WITH changed AS (
+			UPDATE relay_cells SET capacity = coalesce($2, capacity), enabled = coalesce($3, enabled)
+			WHERE cell_id = $1 AND reserved <= coalesce($2, capacity)
+			RETURNING clock_timestamp() AS locked_at
+		)
+		SELECT relay_held(max(locked_at), $4) FROM changed`
+
+	removeHeartbeatSQL = `
+		WITH removed AS (DELETE FROM relay_cell_heartbeats WHERE cell_id = $1 RETURNING beat_at)
+		SELECT relay_require(now() - beat_at > $2::interval, $3) FROM removed`
+
+	removeHealthSQL = `DELETE FROM relay_cell_health WHERE cell_id = $1`
+
+	removeCellSQL = `
+		WITH cell AS (
+			DELETE FROM relay_cells WHERE cell_id = $1 AND reserved = 0
+			RETURNING cell_id, clock_timestamp() AS locked_at
+		), admission AS (
+			DELETE FROM relay_cell_admission WHERE cell_id = $1 AND EXISTS (SELECT FROM cell)
+		)
+		SELECT relay_held(max(locked_at), $2) FROM cell`
+)
+
+// ChangeCell resizes, disables or enables a cell. A new capacity outlives
+// restarts until the cell itself is configured with another.
+func (s *Store) ChangeCell(ctx context.Context, cell CellID, change CellChange) error {
+	if change.Capacity != nil {
+		if err := checkCapacity(*change.Capacity); err != nil {
+			return err
+		}
+	}
+	f := pg.NewFlight("change-cell", pg.Request)
+	f.Exec(requireCellSQL, cell, ErrCellNotFound)
+	f.Hold(holdsamples.Resize, changeCellSQL, cell, change.Capacity, change.Enabled, ErrBelowReserved)
+	return s.db.Send(ctx, f)
+}
+
+// RemoveCell forgets a cell that has stopped and has no seats. Hosts still
+// assigned to it are placed anew when they next ask.
+func (s *Store) RemoveCell(ctx context.Context, cell CellID) error {
+	f := pg.NewFlight("remove-cell", pg.Request)
+	f.Exec(requireCellSQL, cell, ErrCellNotFound)
+	f.Exec(removeHeartbeatSQL, cell, s.cfg.DeadAfter, ErrCellRunning)
+	f.Exec(removeHealthSQL, cell)
+	f.Hold(holdsamples.Removal, removeCellSQL, cell, ErrCellHasSeats)
+	return s.db.Send(ctx, f)
+}

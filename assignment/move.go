@@ -1,0 +1,259 @@
+package assignment
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/google/uuid"
+
+	"example.com/relay/holdsamples"
+	"example.com/relay/internal/pg"
+)
+
+// Kind says why a host moves.
+type Kind string
+
+// The kinds of move.
+const (
+	KindRehome Kind = "rehome"
+	KindDrain  Kind = "drain"
+	KindManual Kind = "manual"
+)
+
+// MoveState is how far a move has come.
+type MoveState string
+
+// The states of a move. The last two are found only in the history.
+const (
+	Queued      MoveState = "queued"
+	Registering MoveState = "registering" // the target seat is reserved and the new epoch published
+	Registered  MoveState = "registered"  // a proven control has claimed the target seat
+	Completed   MoveState = "completed"   // registered, and the source seat is freed
+	Aborted     MoveState = "aborted"
+)
+
+// Move is one relocation of a host.
+type Move struct {
+	ID          uuid.UUID
+	Host        Host
+	Kind        Kind
+	State       MoveState
+	Source      CellID
+	SourceEpoch int64
+	// Target is empty until the move starts, unless an operator named it.
+	Target CellID
+	Grace  time.Duration
+	// EnteredAt is when the move reached State.
+	EnteredAt time.Time
+	// ReadyAt is when a queued move may start.
+	ReadyAt time.Time
+	Tries   int
+	// Cause is why the last try left the move queued, or why it was aborted.
+	Cause string
+	// WantedRegion is where the host would rather be, if anywhere.
+	WantedRegion string
+}
+
+const (
+	// The decision's age is the control row's to judge, at dispatch.
+	queueRehomeSQL = `
+		INSERT INTO relay_moves (user_id, host_id, kind, source_cell_id, source_epoch)
+		SELECT user_id, host_id, 'rehome', cell_id, epoch
+		FROM relay_assignments a JOIN relay_seats USING (user_id, host_id, cell_id)
+		WHERE user_id = $1 AND host_id = $2 AND a.wanted_region IS NOT NULL
+		ON CONFLICT DO NOTHING`
+
+	decideSQL = `
+		UPDATE relay_assignments SET wanted_region = nullif($3, ''), wanted_at = now() WHERE user_id = $1 AND host_id = $2`
+
+	dropRehomeSQL = `
+		SELECT relay_end_move(user_id, host_id, 'aborted', $3) FROM relay_moves
+		WHERE user_id = $1 AND host_id = $2 AND kind = 'rehome' AND state = 'queued'`
+)
+
+// AddWaitingHostLock is AddHostLock for a request, which may wait briefly.
+func AddWaitingHostLock(f *pg.Flight, host Host) {
+	f.Lock(ErrHostBusy, lockHostSQL, host.UserID, host.HostID)
+}
+
+// AddDecision records in f that the host would be better off in region, and
+// queues its rehome if it holds a seat. An empty region withdraws both. The
+// flight must already hold the host's lock.
+func AddDecision(f *pg.Flight, host Host, region string) {
+	f.Exec(decideSQL, host.UserID, host.HostID, region)
+	if region == "" {
+		f.Exec(dropRehomeSQL, host.UserID, host.HostID, "decision-withdrawn")
+		return
+	}
+	f.Exec(queueRehomeSQL, host.UserID, host.HostID)
+}
+
+const (
+	requireMovableSQL = `
+		SELECT relay_require(a.cell_id IS NOT NULL, $4),
+			relay_require(s.cell_id IS NOT NULL, $5),
+			relay_require(a.cell_id <> $3, $6),
+			relay_require(m.state IS NULL OR m.state = 'queued', $7)
+		FROM (VALUES ($1::text, $2::text)) AS h (user_id, host_id)
+		LEFT JOIN relay_assignments a ON (a.user_id, a.host_id) = (h.user_id, h.host_id)
+		LEFT JOIN relay_seats s ON (s.user_id, s.host_id, s.cell_id) = (a.user_id, a.host_id, a.cell_id)
+		LEFT JOIN relay_moves m ON (m.user_id, m.host_id) = (a.user_id, a.host_id)`
+
+	replaceMoveSQL = `SELECT relay_end_move($1, $2, 'aborted', 'replaced')`
+
+	queueManualSQL = `
+		INSERT INTO relay_moves (user_id, host_id, kind, source_cell_id, source_epoch, target_cell_id, grace)
+		SELECT user_id, host_id, 'manual', cell_id, epoch, nullif($3, ''), $4
+		FROM relay_assignments WHERE user_id = $1 AND host_id = $2
+		RETURNING move_id`
+)
+
+// MoveHost queues a manual move, in place of any move that is still queued. An
+// empty target means any other cell, in the same region if possible.
+func (s *Store) MoveHost(ctx context.Context, host Host, target CellID, grace time.Duration) (id uuid.UUID, err error) {
+	if err := checkGrace(grace); err != nil {
+		return id, err
+	}
+	if target != "" {
+		inv, err := s.Inventory(ctx)
+		if err != nil {
+			return id, err
+		}
+		switch cell, found := inv.Find(target); {
+		case !found:
+			return id, ErrCellNotFound
+		case !cell.admitsManual():
+			return id, ErrNotAdmitting
+		}
+	}
+	user, hostID := host.UserID, host.HostID
+	f := pg.NewFlight("queue-move", pg.Request)
+	AddWaitingHostLock(f, host)
+	f.Exec(requireMovableSQL, user, hostID, target, ErrNotAssigned, ErrNoSeat, ErrAlreadyThere, ErrMoveUnderWay)
+	f.Exec(replaceMoveSQL, user, hostID)
+	f.Query(pg.Into(&id), queueManualSQL, user, hostID, target, grace)
+	err = s.db.Send(ctx, f)
+	return id, err
+}
+
+func (c Cell) admitsManual() bool {
+	return c.Healthy() && c.Admission != ExistingOnly && c.HasSeat() && c.HasHeadroom()
+}
+
+const (
+	cancelMoveSQL = `
+		WITH move AS (
+			SELECT * FROM relay_moves WHERE user_id = $1 AND host_id = $2 AND move_id = $3 AND state = 'queued'
+		), withdrawn AS (
+			UPDATE relay_assignments a SET wanted_region = NULL FROM move
+			WHERE (a.user_id, a.host_id) = (move.user_id, move.host_id) AND move.kind = 'rehome'
+		)
+		SELECT relay_require(count(*) = 1, $5), relay_end_move($1, $2, 'aborted', $4) FROM move`
+
+	startMoveSQL = `
+		WITH started AS (
+			UPDATE relay_moves m SET state = 'registering', entered_at = now(), target_cell_id = $4, cause = NULL
+			FROM relay_assignments a
+			JOIN relay_seats s USING (user_id, host_id, cell_id)
+			JOIN relay_cell_admission source USING (cell_id)
+			WHERE m.user_id = $1 AND m.host_id = $2 AND m.move_id = $3 AND m.state = 'queued'
+				AND (a.user_id, a.host_id, a.cell_id, a.epoch) = (m.user_id, m.host_id, m.source_cell_id, m.source_epoch)
+				AND (m.kind <> 'drain' OR source.drain_started_at IS NOT NULL)
+			RETURNING source.held
+		)
+		SELECT relay_require(count(*) = 1, $5), relay_require(bool_or(held) IS NOT TRUE, $6) FROM started`
+)
+
+// CancelMove aborts a move that is still queued, and withdraws the decision
+// behind a rehome. It fails with ErrMoveUnderWay if the move has gone on.
+func (s *Store) CancelMove(ctx context.Context, m Move, cause string) error {
+	f := pg.NewFlight("cancel-move", pg.Background)
+	AddHostLock(f, m.Host)
+	f.Exec(cancelMoveSQL, m.Host.UserID, m.Host.HostID, m.ID, cause, ErrMoveUnderWay)
+	return s.db.Send(ctx, f)
+}
+
+// AddRehomeStart ends f with the start of a queued rehome: the new epoch, the
+// pending seat, the feed event and, last, the reservation on target. The flight
+// must already hold the host's lock. It fails with pg.CellRowBusy or
+// ErrNotAdmitting if the target cannot be had, and with another pg.Refusal if
+// the move no longer stands.
+func (s *Store) AddRehomeStart(f *pg.Flight, m Move, target CellID) {
+	s.addStart(f, m, target, "")
+	f.Hold(holdsamples.RehomeTargetRow, reserveNowaitSQL, target, states(General), RebindReserve, ErrNotAdmitting)
+}
+
+func (s *Store) addStart(f *pg.Flight, m Move, target CellID, wanted string) {
+	f.Exec(startMoveSQL, m.Host.UserID, m.Host.HostID, m.ID, target, errMoveObsolete, errCellHeld)
+	addEpochChange(f, epochChange{host: m.Host, target: target, reason: Reason(m.Kind), wanted: wanted, grace: m.Grace})
+	s.addSeat(f, m.Host, target)
+}
+
+// StartMove starts a claimed drain or manual move, target first: the host is
+// told to leave only once its new seat is reserved. A move that no longer stands
+// is cancelled. After a pg.Refusal the move is still queued.
+func (s *Store) StartMove(ctx context.Context, m Move) error {
+	inv, err := s.RecentInventory(ctx)
+	if err != nil {
+		return err
+	}
+	source, _ := inv.Find(m.Source)
+	err = s.startOnAny(ctx, m, inv, source)
+	if !errors.Is(err, errMoveObsolete) {
+		return err
+	}
+	if err := s.CancelMove(ctx, m, "obsolete"); !errors.Is(err, ErrMoveUnderWay) {
+		return err
+	}
+	return nil
+}
+
+func (s *Store) startOnAny(ctx context.Context, m Move, inv Inventory, source Cell) error {
+	if m.Kind == KindDrain && !source.Draining {
+		// The snapshot may be older than the drain.
+		fresh, _, err := s.cell(ctx, m.Source, func(c Cell) bool { return c.Draining })
+		if err != nil || !fresh.Draining {
+			return cmp.Or[error](err, errMoveObsolete)
+		}
+	}
+	if m.Target != "" {
+		target, found := inv.Find(m.Target)
+		if !found || !target.Healthy() {
+			return ErrNotAdmitting
+		}
+		return s.startOn(ctx, m, source, target)
+	}
+	var last error
+	for target := range s.candidates(inv, source.Region) {
+		// A busy row is soon free, and no reason to leave the region.
+		if errors.Is(last, pg.CellRowBusy) && target.Region != source.Region {
+			break
+		}
+		if target.ID == m.Source {
+			continue
+		}
+		if last = s.startOn(ctx, m, source, target); !errors.Is(last, ErrNotAdmitting) && !errors.Is(last, pg.CellRowBusy) {
+			return last
+		}
+	}
+	return cmp.Or(last, shortage(inv, ""))
+}
+
+func (s *Store) startOn(ctx context.Context, m Move, source, target Cell) error {
+	admitted := states(General)
+	if m.Target != "" {
+		admitted = states(General, MigrationOnly)
+	}
+	// A drain that takes a host out of its region owes it the way back.
+	var wanted string
+	if home := cmp.Or(m.WantedRegion, source.Region); m.Kind == KindDrain && home != target.Region {
+		wanted = home
+	}
+	f := pg.NewFlight("start-move", pg.Background)
+	AddHostLock(f, m.Host)
+	s.addStart(f, m, target.ID, wanted)
+	f.Hold(holdsamples.MoveTargetRow, reserveNowaitSQL, target.ID, admitted, RebindReserve, ErrNotAdmitting)
+	return s.db.Send(ctx, f)
+}

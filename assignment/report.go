@@ -1,0 +1,150 @@
+package assignment
+
+import (
+	"context"
+	"time"
+
+	"example.com/relay/internal/pg"
+)
+
+// Depth counts the unfinished moves of one source cell in one state.
+type Depth struct {
+	Source CellID
+	State  MoveState
+	Count  int64
+	// Oldest is the longest that any of them has been in the state.
+	Oldest time.Duration
+	// Overdue is the furthest that a started one has run past its grace.
+	Overdue time.Duration
+}
+
+const depthSQL = `
+	SELECT source_cell_id, state, count(*), now() - min(entered_at),
+		greatest(now() - min(entered_at + grace) FILTER (WHERE state <> 'queued'), '0')
+	FROM relay_moves GROUP BY source_cell_id, state ORDER BY source_cell_id, state`
+
+// Depths reads the exact depth and age of every cell's moves. Empty states have
+// no entry.
+func (s *Store) Depths(ctx context.Context) ([]Depth, error) {
+	var depths []Depth
+	f := pg.NewFlight("read-move-depths", pg.Background)
+	f.Query(collect(&depths, func(d *Depth) []any {
+		return []any{&d.Source, &d.State, &d.Count, &d.Oldest, &d.Overdue}
+	}), depthSQL)
+	err := s.db.Send(ctx, f)
+	return depths, err
+}
+
+// SeatCount sets a cell's reserved count beside its seats. They must be equal.
+type SeatCount struct {
+	Cell     CellID
+	Reserved int
+	Seats    int
+}
+
+const countSeatsSQL = `
+	SELECT cell_id, coalesce(c.reserved, 0), coalesce(s.seats, 0)
+	FROM relay_cells c FULL JOIN (SELECT cell_id, count(*) AS seats FROM relay_seats GROUP BY cell_id) s USING (cell_id)
+	ORDER BY cell_id`
+
+// CountSeats counts every cell's seats in one snapshot. Its cost grows with the
+// number of seats.
+func (s *Store) CountSeats(ctx context.Context) ([]SeatCount, error) {
+	var counts []SeatCount
+	f := pg.NewFlight("count-seats", pg.Background)
+	f.Query(collect(&counts, func(c *SeatCount) []any { return []any{&c.Cell, &c.Reserved, &c.Seats} }), countSeatsSQL)
+	err := s.db.Send(ctx, f)
+	return counts, err
+}
+
+// Vitals are the parts of a heartbeat that only operators need.
+type Vitals struct {
+	Cell      CellID
+	StartedAt time.Time
+	FeedLagMs *int64
+	Holds     []HoldPeak
+}
+
+const vitalsSQL = `SELECT cell_id, started_at, feed_lag_ms, holds FROM relay_cell_heartbeats`
+
+// Vitals reads each cell's feed lag and recent holds.
+func (s *Store) Vitals(ctx context.Context) ([]Vitals, error) {
+	var vitals []Vitals
+	f := pg.NewFlight("read-vitals", pg.Background)
+	f.Query(collect(&vitals, func(v *Vitals) []any { return []any{&v.Cell, &v.StartedAt, &v.FeedLagMs, &v.Holds} }), vitalsSQL)
+	err := s.db.Send(ctx, f)
+	return vitals, err
+}
+
+// MoveFilter selects moves. Zero fields match everything.
+type MoveFilter struct {
+	Host   Host
+	Source CellID
+	// Ended lists the history, newest first. Otherwise started moves come
+	// before queued ones, oldest first.
+	Ended bool
+	Limit int
+}
+
+const (
+	moveFilterSQL = `
+		WHERE ($1 = '' OR m.user_id = $1 AND m.host_id = $2) AND ($3 = '' OR m.source_cell_id = $3)`
+
+	listMovesSQL = `
+		SELECT ` + moveColumnsSQL + ` FROM relay_moves m` + moveFilterSQL + `
+		ORDER BY m.state = 'queued', m.entered_at LIMIT $4`
+
+	listHistorySQL = `
+		SELECT m.move_id, m.user_id, m.host_id, m.kind, m.state, m.source_cell_id, 0, coalesce(m.target_cell_id, ''),
+			interval '0', m.ended_at, m.created_at, 0, coalesce(m.cause, ''), ''
+		FROM relay_move_history m` + moveFilterSQL + `
+		ORDER BY m.ended_at DESC LIMIT $4`
+)
+
+// Moves lists moves for an operator.
+func (s *Store) Moves(ctx context.Context, filter MoveFilter) ([]Move, error) {
+	var moves []Move
+	f := pg.NewFlight("list-moves", pg.Request)
+	if filter.Ended {
+		f.Query(collect(&moves, moveColumns), listHistorySQL, filter.Host.UserID, filter.Host.HostID, filter.Source, filter.Limit)
+	} else {
+		f.Query(collect(&moves, moveColumns), listMovesSQL, filter.Host.UserID, filter.Host.HostID, filter.Source, filter.Limit)
+	}
+	err := s.db.Send(ctx, f)
+	return moves, err
+}
+
+// Whereabouts says where a host is, and why.
+type Whereabouts struct {
+	Host       Host
+	Cell       CellID
+	Epoch      int64
+	Reason     Reason
+	AssignedAt time.Time
+	// Seat is "connected", "pending" or "none".
+	Seat         string
+	Rehomable    bool
+	WantedRegion string
+}
+
+const findHostsSQL = `
+	SELECT a.user_id, a.host_id, a.cell_id, a.epoch, a.reason, a.assigned_at,
+		CASE WHEN s.cell_id IS NULL THEN 'none' WHEN s.incarnation = b.incarnation THEN 'connected' ELSE 'pending' END,
+		coalesce(s.rehomable, false), coalesce(a.wanted_region, '')
+	FROM relay_assignments a
+	LEFT JOIN relay_seats s USING (user_id, host_id, cell_id)
+	LEFT JOIN relay_cell_heartbeats b USING (cell_id)
+	WHERE ($1 = '' OR a.user_id = $1) AND ($2 = '' OR a.host_id = $2) AND ($3 = '' OR s.cell_id = $3)
+	ORDER BY a.user_id, a.host_id LIMIT $4`
+
+// FindHosts lists up to limit hosts. Each of match's fields, and the cell on
+// which they hold a seat, may be empty to match any.
+func (s *Store) FindHosts(ctx context.Context, match Host, cell CellID, limit int) ([]Whereabouts, error) {
+	var hosts []Whereabouts
+	f := pg.NewFlight("find-hosts", pg.Request)
+	f.Query(collect(&hosts, func(w *Whereabouts) []any {
+		return []any{&w.Host.UserID, &w.Host.HostID, &w.Cell, &w.Epoch, &w.Reason, &w.AssignedAt, &w.Seat, &w.Rehomable, &w.WantedRegion}
+	}), findHostsSQL, match.UserID, match.HostID, cell, limit)
+	err := s.db.Send(ctx, f)
+	return hosts, err
+}

@@ -1,0 +1,103 @@
+package assignment
+
+import (
+	"time"
+
+	"example.com/relay/internal/pg"
+)
+
+// The steps that placements, moves and rehomes share.
+const (
+	lockHostSQL       = `SELECT FROM relay_assignments WHERE user_id = $1 AND host_id = $2 FOR UPDATE`
+	lockHostNowaitSQL = lockHostSQL + ` NOWAIT`
+
+	// No running process would release a seat that is pending, or was claimed
+	// by an earlier incarnation, so it is left for the sweep. Freeing it here
+	// would lock a second cell's row.
+	abandonSeatSQL = `
+		UPDATE relay_seats s SET lapses_at = now(), incarnation = NULL, claim = NULL
+		FROM relay_assignments a LEFT JOIN relay_cell_heartbeats b USING (cell_id)
+		WHERE a.user_id = $1 AND a.host_id = $2
+			AND (s.user_id, s.host_id, s.cell_id) = (a.user_id, a.host_id, a.cell_id)
+			AND (s.incarnation = b.incarnation) IS NOT TRUE`
+
+	nextEpochSQL = `
+		WITH old AS (
+			SELECT cell_id FROM relay_assignments WHERE user_id = $1 AND host_id = $2
+		), changed AS (
+			UPDATE relay_assignments SET
+				cell_id = $3, epoch = epoch + 1, reason = $4, assigned_at = now(),
+				wanted_region = nullif($5, ''), wanted_at = now(),
+				rehomed_at = CASE WHEN $4::text = 'rehome' THEN now() ELSE rehomed_at END
+			WHERE user_id = $1 AND host_id = $2
+			RETURNING epoch
+		)
+		SELECT relay_append_event('epoch-changed', $1, $2, old.cell_id, jsonb_build_object(
+			'targetCellId', $3::text, 'epoch', changed.epoch, 'reason', $6::text, 'graceMs', $7::bigint))
+		FROM old, changed`
+
+	// A host that returns to a cell before its old seat is freed takes that
+	// seat again. relay.seats tells the reservation how many were added.
+	grantSeatSQL = `
+		WITH granted AS (
+			INSERT INTO relay_seats (user_id, host_id, cell_id, lapses_at) VALUES ($1, $2, $3, now() + $4::interval)
+			ON CONFLICT (user_id, host_id, cell_id) DO UPDATE
+				SET lapses_at = excluded.lapses_at, incarnation = NULL, claim = NULL
+		)
+		SELECT set_config('relay.seats', (1 - count(*))::text, true)
+		FROM relay_seats WHERE user_id = $1 AND host_id = $2 AND cell_id = $3`
+
+	// The cell and admission rows are locked and re-checked together: a plain
+	// UPDATE that waited behind an admission change would still reserve.
+	reserveLockSQL = `
+		WITH target AS (
+			SELECT c.cell_id
+			FROM relay_cells c
+			JOIN relay_cell_admission a USING (cell_id)
+			JOIN relay_cell_heartbeats b USING (cell_id)
+			WHERE c.cell_id = $1 AND c.enabled AND a.state = ANY ($2::text[]) AND a.drain_started_at IS NULL
+				AND c.reserved < c.capacity
+				AND c.reserved + greatest(b.connections - b.controls, 0) < b.hard_cap - $3::integer
+			FOR UPDATE OF c, a`
+	reserveUpdateSQL = `
+		), reservation AS (
+			UPDATE relay_cells c SET reserved = c.reserved + current_setting('relay.seats')::integer
+			FROM target WHERE c.cell_id = target.cell_id
+			RETURNING clock_timestamp() AS locked_at
+		)
+		SELECT relay_held(max(locked_at), $4) FROM reservation`
+
+	reserveSQL       = reserveLockSQL + reserveUpdateSQL
+	reserveNowaitSQL = reserveLockSQL + ` NOWAIT` + reserveUpdateSQL
+)
+
+// AddHostLock adds to f a NOWAIT lock on the host's row, which covers its seats
+// and its move. A locked row fails the flight with ErrHostBusy.
+func AddHostLock(f *pg.Flight, host Host) {
+	f.Lock(ErrHostBusy, lockHostNowaitSQL, host.UserID, host.HostID)
+}
+
+// epochChange describes a host's change of cell.
+type epochChange struct {
+	host   Host
+	target CellID
+	reason Reason
+	// wanted is the region to rehome the host to later, if any.
+	wanted string
+	grace  time.Duration
+}
+
+func addEpochChange(f *pg.Flight, c epochChange) {
+	announced := c.reason
+	if announced == ReasonRegionFull || announced == ReasonRegionUnavailable {
+		announced = ReasonPlacement
+	}
+	f.Exec(abandonSeatSQL, c.host.UserID, c.host.HostID)
+	f.Exec(nextEpochSQL, c.host.UserID, c.host.HostID, c.target, c.reason, c.wanted, announced, c.grace.Milliseconds())
+}
+
+func (s *Store) addSeat(f *pg.Flight, host Host, cell CellID) {
+	f.Exec(grantSeatSQL, host.UserID, host.HostID, cell, s.cfg.PendingSeat)
+}
+
+func states(admitted ...State) []string { return names(admitted) }

@@ -1,0 +1,129 @@
+// Package assignment keeps track of cells, seats, placement and moves.
+//
+// Invariants, each kept by a single transaction:
+//
+//   - A host has one assignment. Its epoch rises by one at each change of cell,
+//     and the change is appended to the event feed.
+//   - A cell's reserved count equals its number of seats, and never exceeds its
+//     capacity.
+//   - A host has at most one unfinished move.
+//
+// A host's row in relay_assignments is the lock on its seats and its move. A
+// transaction takes host rows first and at most one cell's row, in its last
+// statement. Background work never waits for either.
+package assignment
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/wire"
+)
+
+// Host names a host: its user, and the id derived from its key.
+type Host = wire.Host
+
+// CellID is a cell's name, chosen by the operator.
+type CellID string
+
+// Config tunes a Store. Zero values take the defaults.
+type Config struct {
+	// PendingSeat is how long a granted seat waits for its host. Default 90 s.
+	PendingSeat time.Duration
+	// Dormant is how long a host keeps its cell without a seat. Default 24 h.
+	Dormant time.Duration
+	// DeadAfter is how long a cell may be unwell. Default 10 s.
+	DeadAfter time.Duration
+	// MoveClaim is how long a claimed move stays out of other workers' sight.
+	// Default 30 s.
+	MoveClaim time.Duration
+	// DefaultRegion takes hosts that state no preference. Empty means any.
+	DefaultRegion string
+	// Fallbacks lists, for a region, where to turn when it has no room.
+	Fallbacks map[string][]string
+}
+
+// Store reads and changes the fleet's state. It is safe for concurrent use.
+type Store struct {
+	db  pg.Sender
+	cfg Config
+
+	recent  atomic.Pointer[snapshot]
+	reading singleflight.Group
+}
+
+// NewStore returns a store on a migrated database.
+func NewStore(db pg.Sender, cfg Config) *Store {
+	cfg.PendingSeat = cmp.Or(cfg.PendingSeat, 90*time.Second)
+	cfg.Dormant = cmp.Or(cfg.Dormant, 24*time.Hour)
+	cfg.DeadAfter = cmp.Or(cfg.DeadAfter, 10*time.Second)
+	cfg.MoveClaim = cmp.Or(cfg.MoveClaim, 30*time.Second)
+	return &Store{db: db, cfg: cfg}
+}
+
+// Refusals. Each one's text is the cause that clients, operators and metrics see.
+const (
+	ErrCapacityExhausted pg.Refusal = "relay_capacity_exhausted"
+	ErrHeadroomExhausted pg.Refusal = "relay_connection_headroom_exhausted"
+	ErrNoLiveCell        pg.Refusal = "relay_home_cell_unavailable"
+	ErrHostBusy          pg.Refusal = "assignment_row_busy"
+	ErrNotAssigned       pg.Refusal = "assignment_not_found"
+	ErrNoSeat            pg.Refusal = "host_not_connected"
+	ErrNotAdmitting      pg.Refusal = "target_not_admitting"
+	ErrMoveUnderWay      pg.Refusal = "move_under_way"
+	ErrAlreadyThere      pg.Refusal = "host_already_on_target"
+	ErrCellNotFound      pg.Refusal = "cell_not_found"
+	ErrCellHasSeats      pg.Refusal = "cell_has_seats"
+	ErrCellRunning       pg.Refusal = "cell_still_running"
+	ErrOriginTaken       pg.Refusal = "origin_taken"
+	ErrReplaced          pg.Refusal = "incarnation_replaced"
+	ErrGeneration        pg.Refusal = "admission_generation_mismatch"
+	ErrBelowReserved     pg.Refusal = "capacity_below_reserved"
+
+	errAssignmentChanged pg.Refusal = "assignment_changed"
+	errMoveObsolete      pg.Refusal = "move_obsolete"
+	errCellHeld          pg.Refusal = "cell_held"
+)
+
+// ErrInvalid marks a value that a caller should not have passed.
+var ErrInvalid = errors.New("invalid")
+
+var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
+
+// CheckName reports why name cannot be the id of a cell or a region.
+func CheckName(name string) error {
+	if len(name) > wire.MaxIDLength || !namePattern.MatchString(name) {
+		return fmt.Errorf("%w name %q: use 1 to %d lower-case letters, digits, '.', '_' or '-', starting with a letter or digit",
+			ErrInvalid, name, wire.MaxIDLength)
+	}
+	return nil
+}
+
+// collect returns a row function that appends to list, scanning each row into
+// the fields that columns picks.
+func collect[T any](list *[]T, columns func(*T) []any) func(pg.Row) error {
+	return func(row pg.Row) error {
+		var item T
+		if err := row.Scan(columns(&item)...); err != nil {
+			return err
+		}
+		*list = append(*list, item)
+		return nil
+	}
+}
+
+// hostColumns turns hosts into two arrays, for unnest.
+func hostColumns[T any](items []T, host func(T) Host) (users, ids []string) {
+	users, ids = make([]string, len(items)), make([]string, len(items))
+	for i, item := range items {
+		users[i], ids[i] = host(item).UserID, host(item).HostID
+	}
+	return users, ids
+}
