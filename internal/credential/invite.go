@@ -1,0 +1,64 @@
+package credential
+
+import (
+	"context"
+
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/wire"
+)
+
+// Invite is a new pairing token. The store cannot give the token out again.
+type Invite struct {
+	Token       string
+	ExpiresAt   wire.Time
+	MaxAttempts int
+}
+
+// Reservation names one attempt on an invite. The zero value names none.
+type Reservation struct {
+	invite       int64
+	attemptsLeft int
+}
+
+const (
+	createInviteSQL = `SELECT refusal, expires_ms FROM relay_create_invite($1, $2, $3, $4, $5, $6, $7)`
+
+	// Matching the attempt keeps a late release from ending its successor.
+	releaseInviteSQL = `
+		UPDATE relay_invites
+		SET reserved_until = '-infinity', available_at = now() + $3::interval,
+		    state = CASE WHEN attempts_left = 0 THEN 'invalidated' ELSE 'open' END
+		WHERE id = $1 AND attempts_left = $2 AND state = 'open' AND reserved_until > now()`
+)
+
+// CreateInvite makes an invite and invalidates the device's earlier one. It
+// refuses with ErrRateLimited.
+func (s *Store) CreateInvite(ctx context.Context, host wire.Host, deviceID string) (Invite, error) {
+	if err := check(host, deviceID); err != nil {
+		return Invite{}, err
+	}
+	invite := Invite{Token: wire.NewToken(), MaxAttempts: s.cfg.InviteAttempts}
+	var refusal Refusal
+	f := pg.NewFlight("create-invite", pg.Request)
+	f.Query(pg.Into(&refusal, &invite.ExpiresAt), createInviteSQL, host.UserID, host.HostID, deviceID,
+		wire.HashToken(invite.Token), s.cfg.InviteLife, s.cfg.InviteAttempts, s.cfg.InvitesPerMinute)
+	sendErr := s.db.Send(ctx, f)
+	if err := verdict(sendErr, refusal); err != nil {
+		return Invite{}, err
+	}
+	// The apps reject an expiry too far ahead, and either clock may be the fast one.
+	invite.ExpiresAt = min(invite.ExpiresAt, wire.At(s.cfg.Now().Add(s.cfg.InviteLife)))
+	return invite, nil
+}
+
+// ReleaseInvite ends a reservation whose device was refused or never attached,
+// and starts the cooldown. It does nothing if that reservation is already over.
+// Failing is harmless, since a reservation also lapses by itself.
+func (s *Store) ReleaseInvite(ctx context.Context, r Reservation) error {
+	if r == (Reservation{}) {
+		return nil
+	}
+	f := pg.NewFlight("release-invite", pg.Request)
+	f.Exec(releaseInviteSQL, r.invite, r.attemptsLeft, s.cfg.InviteCooldown)
+	return s.db.Send(ctx, f)
+}

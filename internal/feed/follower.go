@@ -1,0 +1,133 @@
+package feed
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/telemetry"
+)
+
+// Handler receives the feed. Its functions run one at a time on the goroutine
+// of Run, and hold the feed up while they do.
+type Handler struct {
+	// OnEvent receives each event once, in order.
+	OnEvent func(Event)
+	// Resync re-reads whatever state the events describe. It is called after the
+	// follower has taken its first position, and again whenever it has fallen
+	// behind retention. After an error it is called again at the next poll.
+	Resync func(context.Context) error
+}
+
+// Follower polls the feed and hands its events on.
+type Follower struct {
+	db      pg.Sender
+	cfg     Config
+	handler Handler
+	log     zerolog.Logger
+	metrics *telemetry.Metrics
+
+	// currentAsOf is a time before which every event has been handed on.
+	currentAsOf atomic.Pointer[time.Time]
+
+	// Owned by Run.
+	position int64
+	started  bool // position is set
+	synced   bool // state has been read since then
+	failing  bool
+}
+
+// NewFollower returns a follower that reports its lag and settled gaps to metrics.
+func NewFollower(db pg.Sender, cfg Config, handler Handler, log zerolog.Logger, metrics *telemetry.Metrics) (*Follower, error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	f := &Follower{db: db, cfg: cfg.withDefaults(), handler: handler, log: log, metrics: metrics}
+	f.currentAsOf.Store(new(time.Now()))
+	metrics.FeedLag.SetFunc(func() (time.Duration, bool) { return f.Lag(), true })
+	return f, nil
+}
+
+// Lag bounds the age of the oldest event not yet handed on. It stays near the
+// poll period when all is well, and grows at a gap and during an outage.
+func (f *Follower) Lag() time.Duration { return time.Since(*f.currentAsOf.Load()) }
+
+// Run follows the feed until ctx ends. It outlasts database outages.
+func (f *Follower) Run(ctx context.Context) error {
+	tick := time.NewTicker(f.cfg.PollPeriod)
+	defer tick.Stop()
+	for {
+		more, err := f.poll(ctx)
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // the poll failed because it was told to stop
+		}
+		f.report(err)
+		if more {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-tick.C:
+		}
+	}
+}
+
+// report logs each outage once, not once per poll.
+func (f *Follower) report(err error) {
+	switch {
+	case err != nil && !f.failing:
+		f.log.Warn().Err(err).Msg("cannot follow the event feed")
+	case err == nil && f.failing:
+		f.log.Info().Msg("following the event feed again")
+	}
+	f.failing = err != nil
+}
+
+func (f *Follower) poll(ctx context.Context) (more bool, err error) {
+	if err := f.sync(ctx); err != nil {
+		return false, err
+	}
+	asked := time.Now()
+	page, err := read(ctx, f.db, pg.Vital, f.cfg, f.position)
+	if err != nil {
+		return false, err
+	}
+	if page.Missed {
+		f.log.Warn().Int64("position", f.position).Msg("the event feed no longer holds this position; re-reading state")
+		f.started, f.synced = false, false
+		return true, nil
+	}
+	f.metrics.FeedGapsSettled.Add(page.settled)
+	for _, gap := range page.released {
+		f.log.Warn().Int64("position", gap).Msg("passed a gap in the event feed that could not be settled")
+	}
+	for _, event := range page.Events {
+		f.handler.OnEvent(event)
+	}
+	f.position = page.Next
+	f.currentAsOf.Store(new(asked.Add(-max(page.lag, 0))))
+	return page.More, nil
+}
+
+// sync takes a position first and reads state second, so that no change can
+// fall between the two.
+func (f *Follower) sync(ctx context.Context) (err error) {
+	if !f.started {
+		if f.position, err = head(ctx, f.db, pg.Vital, f.cfg); err != nil {
+			return err
+		}
+		f.started = true
+	}
+	if !f.synced {
+		if err := f.handler.Resync(ctx); err != nil {
+			return fmt.Errorf("re-read state: %w", err)
+		}
+		f.synced = true
+	}
+	return nil
+}
