@@ -1,0 +1,81 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"example.com/relay/internal/wire"
+)
+
+// Timers are a session's durations. A zero field takes the protocol's value.
+type Timers struct {
+	Ping        time.Duration // between pings on a control
+	Silence     time.Duration // without a pong before a control is closed
+	OrphanGrace time.Duration // a session outlives its control by this long
+	ExpiryGrace time.Duration // a control outlives its JWT by this long
+	Lease       time.Duration // mean life of a control; each varies by a twelfth either way
+	Attach      time.Duration // for a host to dial back for a device
+	Confirm     time.Duration // a resume connection is a basis for this long
+	Request     time.Duration // the host's own timeout for a reply
+	SignedOut   time.Duration // a sign-out is remembered for this long
+}
+
+// WithDefaults fills in the zero fields.
+func (t Timers) WithDefaults() Timers {
+	return Timers{
+		Ping:        cmp.Or(t.Ping, wire.PingPeriod),
+		Silence:     cmp.Or(t.Silence, wire.SilenceTimeout),
+		OrphanGrace: cmp.Or(t.OrphanGrace, wire.OrphanGrace),
+		ExpiryGrace: cmp.Or(t.ExpiryGrace, wire.ExpiredJWTGrace),
+		Lease:       cmp.Or(t.Lease, wire.ControlLease),
+		Attach:      cmp.Or(t.Attach, wire.AttachTimeout),
+		Confirm:     cmp.Or(t.Confirm, wire.ConfirmDeadline),
+		Request:     cmp.Or(t.Request, wire.RequestTimeout),
+		SignedOut:   cmp.Or(t.SignedOut, wire.SignedOutMemory),
+	}
+}
+
+// Config configures a [Table].
+type Config struct {
+	Timers Timers
+	Seats  Seats
+	// Now is the clock for instants that come from or go to others. Timers run
+	// on the monotonic clock whatever it says. The default is time.Now.
+	Now func() time.Time
+}
+
+// Seats is the database's side of a session.
+type Seats interface {
+	// Claim connects the host's seat. It returns [WrongCell] when the host is
+	// not assigned here at that epoch. Any other error leaves its fate unknown.
+	Claim(ctx context.Context, claim Claim) error
+	// Release queues a seat to be freed. It runs under the table's mutex.
+	Release(release Release)
+}
+
+// Claim asks for a host's seat.
+type Claim struct {
+	Host       wire.Host
+	Number     int64
+	Epoch      int64
+	Generation int64
+	Rehomable  bool
+}
+
+// Release gives up every claim of a host up to Number.
+type Release struct {
+	Host   wire.Host
+	Number int64
+	// Doubtful means that the last claim got no answer and may yet land.
+	Doubtful bool
+}
+
+// Socket is one end of a WebSocket. Its methods run under the table's mutex, so
+// they only queue.
+type Socket interface {
+	// Send does nothing once the socket is closed.
+	Send(message wire.Message)
+	// Close follows what was sent. Only the first call counts.
+	Close(cause Cause)
+}

@@ -1,0 +1,190 @@
+package session
+
+import (
+	"context"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"time"
+
+	"example.com/relay/internal/wire"
+)
+
+// maxHandshakes keeps one host from using up the sockets kept for rebinds.
+const maxHandshakes = 8
+
+// Hello is what a host asked for on a new control socket.
+type Hello struct {
+	Epoch        int64
+	TokenExpiry  time.Time
+	Capabilities wire.Capabilities
+	// Secret and Generation are set on a rebind.
+	Secret     string
+	Generation int64
+}
+
+// Handshake is a control socket that has not been acknowledged yet. While one
+// is open, its host is not idle.
+type Handshake struct {
+	table    *Table
+	host     *host
+	removals int
+}
+
+// Begin starts a handshake, which the caller must [Handshake.End]. Errors are a
+// [Cause].
+func (t *Table) Begin(id wire.Host) (*Handshake, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h := t.hosts[id]
+	switch {
+	case t.draining:
+		return nil, Draining
+	case h == nil:
+		h = &host{id: id, claimTurn: make(chan struct{}, 1)}
+		t.hosts[id] = h
+	case h.fence != nil:
+		return nil, Fenced
+	case h.handshakes >= maxHandshakes:
+		return nil, TooManyHandshakes
+	}
+	h.handshakes++
+	return &Handshake{table: t, host: h, removals: h.removals}, nil
+}
+
+// End finishes the handshake, whatever came of it. Call it once.
+func (hs *Handshake) End() {
+	t := hs.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	hs.host.handshakes--
+	t.settleLocked(hs.host)
+}
+
+// Check refuses a hello that memory alone shows to be hopeless, which saves the
+// challenge. It changes nothing.
+func (hs *Handshake) Check(hello Hello) error {
+	hs.table.mu.Lock()
+	defer hs.table.mu.Unlock()
+	return hs.checkLocked(hello)
+}
+
+func (hs *Handshake) checkLocked(hello Hello) error {
+	t, h, s := hs.table, hs.host, hs.host.session
+	rebind := hello.Secret != ""
+	switch {
+	case t.draining:
+		return Draining
+	case h.removals != hs.removals:
+		return UserRemoved
+	case hello.Epoch < h.knownEpoch, s != nil && hello.Epoch < s.epoch:
+		return WrongCell
+	case !rebind && t.dead:
+		return CellDead
+	case !rebind:
+		return nil
+	case s == nil, subtle.ConstantTimeCompare([]byte(hello.Secret), []byte(s.secret)) != 1,
+		hello.Generation != s.generation, s.drainOnlyLocked():
+		return RebindRefused
+	case hello.Epoch != s.epoch:
+		return WrongCell
+	}
+	return nil
+}
+
+// Activate makes socket the host's control and sends the ack. The caller has
+// verified the proof. A rebind never reaches the database; a new generation
+// claims the seat first. Refusals are a [Cause], and other errors are faults.
+func (hs *Handshake) Activate(ctx context.Context, hello Hello, socket Socket) (*Control, error) {
+	t, h := hs.table, hs.host
+	if hello.Secret != "" {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if err := hs.checkLocked(hello); err != nil {
+			return nil, err
+		}
+		return h.session.bindLocked(hello, socket, h.session.control == nil), nil
+	}
+
+	if err := h.takeClaimTurn(ctx); err != nil {
+		return nil, err
+	}
+	defer func() { <-h.claimTurn }()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := hs.checkLocked(hello); err != nil {
+		return nil, err
+	}
+	claim := Claim{Epoch: hello.Epoch, Generation: 1, Rehomable: hello.Capabilities.IdleRehome}
+	if h.session != nil {
+		claim.Generation = h.session.generation + 1
+	}
+	if err := t.claimUnlocking(ctx, h, claim); err != nil {
+		return nil, err
+	}
+	// The host may have moved, or the cell begun to drain, during the claim.
+	if err := hs.checkLocked(hello); err != nil {
+		return nil, err
+	}
+	if h.session != nil {
+		h.session.endLocked(Replaced)
+	}
+	h.session = &session{table: t, host: h, epoch: hello.Epoch, generation: claim.Generation, secret: wire.NewToken()}
+	t.counts.Sessions++
+	return h.session.bindLocked(hello, socket, claim.Generation > 1), nil
+}
+
+// Reclaim takes again the seat of a session whose seat was freed behind its
+// back, and ends the session if that is refused.
+func (t *Table) Reclaim(ctx context.Context, id wire.Host) error {
+	hs, err := t.Begin(id)
+	if errors.Is(err, Draining) {
+		return nil // the session is on its way out
+	} else if err != nil {
+		return err
+	}
+	defer hs.End()
+	h := hs.host
+	if err := h.takeClaimTurn(ctx); err != nil {
+		return err
+	}
+	defer func() { <-h.claimTurn }()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := h.session
+	if s == nil || s.leaving {
+		return nil
+	}
+	rehomable := s.control != nil && s.control.capabilities.IdleRehome
+	err = t.claimUnlocking(ctx, h, Claim{Epoch: s.epoch, Generation: s.generation, Rehomable: rehomable})
+	if !errors.Is(err, WrongCell) {
+		return err
+	}
+	if h.session == s && !s.leaving {
+		s.endLocked(SeatLost)
+	}
+	return nil
+}
+
+func (h *host) takeClaimTurn(ctx context.Context) error {
+	select {
+	case h.claimTurn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("wait for an earlier claim: %w", context.Cause(ctx))
+	}
+}
+
+// claimUnlocking drops the mutex for the round trip. The caller holds both it
+// and the host's claim turn.
+func (t *Table) claimUnlocking(ctx context.Context, h *host, claim Claim) error {
+	t.lastClaim++
+	claim.Host, claim.Number = h.id, t.lastClaim
+	t.mu.Unlock()
+	err := t.seats.Claim(ctx, claim)
+	t.mu.Lock()
+	if !errors.Is(err, WrongCell) {
+		h.claim, h.doubtful = claim.Number, err != nil
+	}
+	return err
+}

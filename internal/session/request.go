@@ -1,0 +1,81 @@
+package session
+
+import (
+	"context"
+	"time"
+
+	"example.com/relay/internal/wire"
+)
+
+const (
+	// maxRunningRequests keeps one host from taking a cell's whole pool.
+	maxRunningRequests = 4
+	// maxRequests includes those that wait. A host sends its queued revokes at once.
+	maxRequests = 128
+)
+
+// Reply answers a request.
+type Reply struct {
+	Message wire.Message
+	// Then, if set, runs after the message has been sent or given up on.
+	Then func()
+}
+
+// Serve runs work on a goroutine of its own and sends the reply on c. It returns
+// false, and does nothing, if the host has too many requests under way.
+//
+// work waits for its turn and for any fence, and is skipped if the control goes
+// meanwhile. Its context ends early enough for a failure to reach the host in
+// time, and may have ended before it starts. A reply that could come after the
+// host's own timeout is dropped, since older hosts close on one.
+func (c *Control) Serve(work func(ctx context.Context) Reply) bool {
+	defer c.unlock()
+	if !c.lock() {
+		return true
+	}
+	t, h := c.session.table, c.session.host
+	if h.requests >= maxRequests {
+		return false
+	}
+	if h.requests == 0 {
+		h.running = make(chan struct{}, maxRunningRequests)
+	}
+	h.requests++
+	now, fence, running := time.Now(), h.fence, h.running
+	t.requests.Go(func() {
+		defer t.finishRequest(h)
+		ctx, cancel := context.WithDeadline(t.work, now.Add(t.timers.Request/10*8))
+		defer cancel()
+		if fence != nil {
+			select {
+			case <-fence:
+			case <-ctx.Done():
+			}
+		}
+		select {
+		case running <- struct{}{}:
+			defer func() { <-running }()
+		case <-ctx.Done():
+		}
+		if !c.Current() {
+			return
+		}
+		reply := work(ctx)
+		if time.Since(now) < t.timers.Request/10*9 {
+			c.socket.Send(reply.Message)
+		}
+		if reply.Then != nil {
+			reply.Then()
+		}
+	})
+	return true
+}
+
+func (t *Table) finishRequest(h *host) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if h.requests--; h.requests == 0 {
+		h.running = nil
+	}
+	t.settleLocked(h)
+}
