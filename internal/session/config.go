@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"example.com/relay/internal/wire"
@@ -48,11 +49,15 @@ type Config struct {
 // Seats is the database's side of a session.
 type Seats interface {
 	// Claim connects the host's seat. It returns [WrongCell] when the host is
-	// not assigned here at that epoch. Any other error leaves its fate unknown.
+	// not assigned here at that epoch. After any error but [ErrUnanswered], the
+	// claim has not landed.
 	Claim(ctx context.Context, claim Claim) error
 	// Release queues a seat to be freed. It runs under the table's mutex.
 	Release(release Release)
 }
+
+// ErrUnanswered marks a claim that may have landed, or may yet.
+var ErrUnanswered = errors.New("seat claim got no answer")
 
 // Claim asks for a host's seat.
 type Claim struct {

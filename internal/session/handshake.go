@@ -183,7 +183,7 @@ func (t *Table) claimUnlocking(ctx context.Context, h *host, claim Claim) error 
 	t.mu.Unlock()
 	err := t.seats.Claim(ctx, claim)
 	t.mu.Lock()
-	if !errors.Is(err, WrongCell) {
+	if err == nil || errors.Is(err, ErrUnanswered) {
 		h.claim, h.doubtful = claim.Number, err != nil
 	}
 	return err

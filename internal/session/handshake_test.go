@@ -1,7 +1,6 @@
 package session
 
 import (
-	"errors"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -88,7 +87,7 @@ func TestRebindRefusals(t *testing.T) {
 func TestFailedClaimLeavesTheOldSession(t *testing.T) {
 	run(t, func(r *rig) {
 		p := r.connect(alice, hello())
-		lost := errors.New("reply lost")
+		lost := ErrUnanswered
 		r.onClaim = func(Claim) error { return lost }
 		r.refused(alice, hello(), lost)
 		p.wantOpen()
