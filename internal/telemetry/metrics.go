@@ -59,7 +59,7 @@ type Metrics struct {
 
 	RequestedRegions, SelectedRegions, RegionFallbacks CounterMap
 	ControlClosesByCode, SpliceClosesByTrigger         CounterMap
-	Refusals                                           CounterMap
+	Refusals, ControlClosesByCause                     CounterMap
 
 	MovesQueued, MovesRegistering, MovesRegistered                   Gauge
 	MovesQueuedOldest, MovesRegisteringOldest, MovesRegisteredOldest DurationGauge

@@ -25,6 +25,7 @@ func newTable(m *Metrics) []group {
 			slowest(&m.HTTPLatency, "httpLatency", "time to answer an HTTP request, WebSockets aside"),
 			counterMap(&m.Refusals, "refusalsByCause", "cause", "Refused requests and sockets, by cause."),
 			counterMap(&m.ControlClosesByCode, "controlClosesByCode", "code", "Closed controls, by WebSocket close code."),
+			counterMap(&m.ControlClosesByCause, "controlClosesByCause", "cause", "Closed controls, by cause."),
 			counterMap(&m.SpliceClosesByTrigger, "spliceClosesByTrigger", "trigger", "Ended splices, by what ended them."),
 		}},
 		{"Database", []row{
