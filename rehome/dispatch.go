@@ -1,0 +1,242 @@
+package rehome
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/pg"
+)
+
+const (
+	maxCandidatesPerPoll = 100
+	maxSentAtOnce        = 8
+	// Obstacles that take an operator or days to clear are looked at this many
+	// times less often.
+	slowRetryFactor = 10
+)
+
+// DispatchConfig describes a Dispatcher. Zero durations take the defaults.
+type DispatchConfig struct {
+	// Send posts a request to its source cell.
+	Send func(ctx context.Context, source assignment.Cell, req Request) (Result, error)
+	// Safety is the director's own snapshot.
+	Safety func() assignment.Safety
+	// Poll is the rest between polls. Default 1 s.
+	Poll time.Duration
+	// Retry is about how long a busy or ineligible host waits. Default 30 s.
+	Retry time.Duration
+	Log   zerolog.Logger
+}
+
+// Dispatcher sends queued rehomes to their source cells. Several may run at once.
+type Dispatcher struct {
+	store *Store
+	cfg   DispatchConfig
+	queue *assignment.Queue
+	// unsafe is the fleet check's last verdict.
+	unsafe string
+}
+
+// NewDispatcher returns a dispatcher that does nothing until Run.
+func NewDispatcher(store *Store, cfg DispatchConfig) *Dispatcher {
+	cfg.Poll = cmp.Or(cfg.Poll, time.Second)
+	cfg.Retry = cmp.Or(cfg.Retry, 30*time.Second)
+	return &Dispatcher{store: store, cfg: cfg, queue: store.assignments.RehomeQueue()}
+}
+
+// Run polls until ctx ends.
+func (d *Dispatcher) Run(ctx context.Context) error {
+	for {
+		var p poll
+		if err := d.poll(ctx, &p); err != nil && ctx.Err() == nil {
+			p.stoppedBy = DatabaseUnavailable
+			d.cfg.Log.Warn().Err(err).Msg("rehome poll failed")
+		}
+		p.log(d.cfg.Log)
+		if !sleep(ctx, cmp.Or(p.rest, d.cfg.Poll)) {
+			return nil
+		}
+	}
+}
+
+// poll is the tally of one poll.
+type poll struct {
+	candidates int
+	outcomes   map[string]int
+	stoppedBy  Reason
+	// rest, if set, is when the rate allows the next commit.
+	rest time.Duration
+}
+
+func (p *poll) log(log zerolog.Logger) {
+	if len(p.outcomes) == 0 {
+		return
+	}
+	outcomes, dispatched := zerolog.Dict(), 0
+	for outcome, n := range p.outcomes {
+		outcomes.Int(outcome, n)
+		dispatched += n
+	}
+	log.Info().Str("event", "orca_relay_idle_rehome_dispatch_summary").Int("candidates", p.candidates).
+		Int("dispatched", dispatched).Str("stoppedBy", string(cmp.Or(p.stoppedBy, "none"))).
+		Dict("outcomes", outcomes).Msg("rehome poll ended")
+}
+
+func (d *Dispatcher) poll(ctx context.Context, p *poll) error {
+	p.outcomes = map[string]int{}
+	for p.candidates < maxCandidatesPerPoll && p.stoppedBy == "" {
+		fleet, err := d.store.read(ctx, pg.NewFlight("rehome-poll", pg.Background))
+		if err != nil {
+			return err
+		}
+		if fleet.Enabled {
+			d.noteSafety(FleetCheck(fleet.cells, d.cfg.Safety()))
+		}
+		if p.stoppedBy = fleet.closed(d.cfg.Safety()); p.stoppedBy != "" {
+			p.rest = min(max(fleet.NextDispatchAt.Sub(fleet.Now), 0), d.cfg.Poll)
+			return nil
+		}
+		perSecond := max(fleet.RatePerMinute/60, 1)
+		moves, err := d.queue.Claim(ctx, min(perSecond, fleet.MaxOpen-fleet.Open, maxSentAtOnce))
+		if err != nil || len(moves) == 0 {
+			return err
+		}
+		p.candidates += len(moves)
+		if err := d.serve(ctx, p, fleet, moves); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Dispatcher) noteSafety(verdict string) {
+	if verdict == d.unsafe {
+		return
+	}
+	d.unsafe = verdict
+	event, message := d.cfg.Log.Warn(), "rehomes paused by the fleet check"
+	if verdict == "" {
+		event, message = d.cfg.Log.Info(), "rehomes resumed"
+	}
+	event.Str("event", "orca_relay_idle_rehome_safety").Str("verdict", cmp.Or(verdict, "ok")).Msg(message)
+}
+
+// errand is a rehome that passed the gates, and what came of sending it.
+type errand struct {
+	move   assignment.Move
+	source assignment.Cell
+	req    Request
+	result Result
+	err    error
+}
+
+// serve sends the eligible moves of one claim, and returns the rest to the queue.
+func (d *Dispatcher) serve(ctx context.Context, p *poll, fleet view, moves []assignment.Move) error {
+	errands, later, err := d.vet(ctx, fleet, moves)
+	if err != nil {
+		return err
+	}
+	var sending sync.WaitGroup
+	for i := range errands {
+		sending.Go(func() {
+			// Spaced by the rate, so that each finds the budget open.
+			e := &errands[i]
+			sleep(ctx, time.Duration(i)*fleet.interval()*11/10)
+			e.result, e.err = d.cfg.Send(ctx, e.source, e.req)
+		})
+	}
+	sending.Wait()
+	for _, e := range errands {
+		failed := e.err != nil || e.result.Reason == DatabaseUnavailable
+		if postponed, again := d.settle(p, e); again {
+			later = append(later, postponed)
+		}
+		if failed || fleet.Failures > 0 {
+			// A busy worker row means that a commit is under way, which resets the count.
+			if err := d.store.countDispatch(ctx, failed); err != nil && !errors.Is(err, pg.ErrRowBusy) {
+				return err
+			}
+		}
+		if failed {
+			fleet.Failures++
+		}
+	}
+	return d.store.assignments.Postpone(ctx, later...)
+}
+
+func (d *Dispatcher) vet(ctx context.Context, fleet view, moves []assignment.Move) (errands []errand, later []assignment.Postponement, err error) {
+	hosts := make([]candidate, len(moves))
+	f := pg.NewFlight("rehome-candidates", pg.Background)
+	for i, m := range moves {
+		addCandidate(f, m.Host, &hosts[i])
+	}
+	if err := d.store.db.Send(ctx, f); err != nil {
+		return nil, nil, err
+	}
+	for i, m := range moves {
+		switch target, blocked := fleet.route(hosts[i].standing); blocked {
+		case noObstacle:
+			errands = append(errands, d.errand(fleet, m, hosts[i], target))
+		case noDecision, expired, basisChanged, noImprovement:
+			// If this fails, the claim runs out and the move comes round again.
+			_ = d.store.assignments.CancelMove(ctx, m, string(blocked))
+		case outsideCohort, coolingDown:
+			later = append(later, d.retry(m, slowRetryFactor, string(blocked)))
+		default:
+			later = append(later, d.retry(m, 1, string(blocked)))
+		}
+	}
+	return errands, later, nil
+}
+
+func (d *Dispatcher) errand(fleet view, m assignment.Move, host candidate, target assignment.Cell) errand {
+	source, _ := fleet.cells.Find(host.cell)
+	attempt := Attempt{
+		V: 1, UserID: m.Host.UserID, RelayHostID: m.Host.HostID,
+		SourceCellID: source.ID, SourceCellIncarnation: source.Incarnation,
+		SourceAssignmentEpoch: host.epoch, SourceGeneration: host.generation, TargetCellID: target.ID,
+	}
+	// The cell judges the snapshot's age by the database's clock.
+	safety := d.cfg.Safety()
+	safety.ObservedAt = fleet.Now.UnixMilli()
+	return errand{move: m, source: source, req: Request{
+		Attempt: attempt, AttemptID: attempt.ID(), CohortPercent: fleet.CohortPercent, DirectorSafety: safety,
+	}}
+}
+
+// settle tallies an errand, and says whether its move goes back to the queue.
+func (d *Dispatcher) settle(p *poll, e errand) (assignment.Postponement, bool) {
+	outcome := cmp.Or(string(e.result.Reason), string(e.result.Outcome))
+	if e.err != nil {
+		outcome = "failed"
+	}
+	p.outcomes[outcome]++
+	switch {
+	case e.err != nil:
+		d.cfg.Log.Warn().Err(e.err).Str("sourceCellId", string(e.source.ID)).Msg("rehome dispatch failed")
+	case e.result.Outcome == Committed:
+		d.cfg.Log.Info().Str("event", "orca_relay_idle_rehome_committed").Str("sourceCellId", string(e.source.ID)).
+			Str("targetCellId", string(e.req.TargetCellID)).Msg("rehome committed")
+		return assignment.Postponement{}, false
+	case e.result.Reason.global():
+		p.stoppedBy = e.result.Reason
+		if e.result.Reason == BudgetClosed {
+			// Often just another commit, which is over in milliseconds.
+			p.rest = d.cfg.Poll / 10
+		}
+		return assignment.Postponement{Move: e.move, Cause: outcome}, true
+	}
+	return d.retry(e.move, 1, outcome), true
+}
+
+func (d *Dispatcher) retry(m assignment.Move, factor time.Duration, cause string) assignment.Postponement {
+	delay := d.cfg.Retry * factor
+	return assignment.Postponement{Move: m, Delay: delay*3/4 + rand.N(delay/2+1), Cause: cause} //nolint:gosec // jitter
+}

@@ -1,0 +1,165 @@
+package rehome
+
+import (
+	"context"
+
+	"github.com/google/uuid"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/pg"
+)
+
+// An obstacle is the first thing that keeps a host from being rehomed. The
+// preview, the dispatcher and the commit all judge by the same ones.
+type obstacle string
+
+const (
+	noObstacle       obstacle = ""
+	noDecision       obstacle = "no-verified-decision"
+	expired          obstacle = "expired"
+	basisChanged     obstacle = "basis-changed"
+	noImprovement    obstacle = "inconclusive-or-insufficient-improvement"
+	outsideCohort    obstacle = "outside-cohort"
+	moveOpen         obstacle = "migration-open"
+	coolingDown      obstacle = "host-cooldown"
+	sourceIneligible obstacle = "source-ineligible"
+	controlUnfit     obstacle = "source-control-unsupported-or-inactive"
+	sourceUnclean    obstacle = "source-unclean"
+	noTarget         obstacle = "no-eligible-target"
+	targetUnclean    obstacle = "target-unclean"
+	noHeadroom       obstacle = "no-target-headroom"
+	fleetUnsafe      obstacle = "global-safety-blocked"
+	tooManyOpen      obstacle = "concurrent-migration-cap"
+)
+
+const (
+	// The first four bytes of the SHA-256 of ["user","host"], modulo 100.
+	bucketSQL = `('x' || left(encode(sha256(convert_to(
+		'[' || to_json(a.user_id)::text || ',' || to_json(a.host_id)::text || ']', 'UTF8')), 'hex'), 8))::bit(32)::bigint % 100`
+
+	// The obstacles that depend on the host alone.
+	hostObstacleSQL = `
+		CASE
+			WHEN a.wanted_region IS NULL THEN CASE
+				WHEN w.reported_at IS NULL THEN '` + string(noDecision) + `'
+				WHEN w.reported_at + control.preference_max_age <= now() THEN '` + string(expired) + `'
+				WHEN w.epoch <> a.epoch THEN '` + string(basisChanged) + `'
+				ELSE '` + string(noImprovement) + `' END
+			WHEN a.wanted_at + control.preference_max_age <= now() THEN '` + string(expired) + `'
+			WHEN ` + bucketSQL + ` >= control.cohort_percent THEN '` + string(outsideCohort) + `'
+			WHEN m.kind <> 'rehome' OR m.state <> 'queued' THEN '` + string(moveOpen) + `'
+			WHEN a.rehomed_at + control.host_cooldown > now() THEN '` + string(coolingDown) + `'
+			ELSE '' END`
+
+	standingSQL = hostObstacleSQL + `, a.cell_id, coalesce(a.wanted_region, ''),
+		(s.rehomable AND s.incarnation = b.incarnation) IS TRUE`
+
+	hostTablesSQL = `
+		relay_assignments a
+		CROSS JOIN relay_rehome_control control
+		LEFT JOIN relay_region_windows w USING (user_id, host_id)
+		LEFT JOIN relay_moves m USING (user_id, host_id)
+		LEFT JOIN relay_seats s USING (user_id, host_id, cell_id)
+		LEFT JOIN relay_cell_heartbeats b USING (cell_id)`
+
+	candidateSQL = `
+		SELECT ` + standingSQL + `, a.epoch, a.fence, coalesce(s.generation, 0), m.move_id
+		FROM ` + hostTablesSQL + ` WHERE user_id = $1 AND host_id = $2`
+)
+
+// standing is what the gates need to know about a host.
+type standing struct {
+	obstacle obstacle
+	cell     assignment.CellID
+	wanted   string
+	// supported means a live control that advertised idle rehome.
+	supported bool
+}
+
+// candidate is one host, as read without locks.
+type candidate struct {
+	standing
+	epoch      int64
+	fence      int64
+	generation int64
+	moveID     uuid.NullUUID
+}
+
+func addCandidate(f *pg.Flight, host assignment.Host, c *candidate) {
+	f.Query(pg.Into(&c.obstacle, &c.cell, &c.wanted, &c.supported, &c.epoch, &c.fence, &c.generation, &c.moveID),
+		candidateSQL, host.UserID, host.HostID)
+}
+
+// view is the fleet, as read without locks.
+type view struct {
+	Status
+	cells assignment.Inventory
+}
+
+// read sends f with a read of the fleet added.
+func (s *Store) read(ctx context.Context, f *pg.Flight) (v view, err error) {
+	addStatus(f, &v.Status)
+	s.assignments.AddInventory(f, &v.cells)
+	err = s.db.Send(ctx, f)
+	return v, err
+}
+
+// closed returns why no rehome may start now, or "".
+func (v view) closed(director assignment.Safety) Reason {
+	if reason := v.Closed(); reason != "" {
+		return reason
+	}
+	if FleetCheck(v.cells, director) != "" {
+		return FleetSafety
+	}
+	return ""
+}
+
+func eligible(c assignment.Cell) bool { return c.Healthy() && c.Admission == assignment.General }
+
+func (v view) sourceObstacle(host standing) obstacle {
+	source, _ := v.cells.Find(host.cell)
+	switch {
+	case host.obstacle != noObstacle:
+		return host.obstacle
+	case !eligible(source) || source.Held:
+		return sourceIneligible
+	case !host.supported:
+		return controlUnfit
+	case !clean(source):
+		return sourceUnclean
+	}
+	return noObstacle
+}
+
+// pickTarget returns the least loaded cell that could take host. If there is
+// none, the obstacle is that of the cell that came closest.
+func pickTarget(cells assignment.Inventory, host standing) (assignment.Cell, obstacle) {
+	var best assignment.Cell
+	blocked := noTarget
+	for _, c := range cells {
+		switch {
+		case c.Region != host.wanted || c.ID == host.cell || !eligible(c):
+		case !clean(c):
+			if blocked == noTarget {
+				blocked = targetUnclean
+			}
+		case !c.HasSeat() || !c.HasHeadroom():
+			blocked = noHeadroom
+		case best.ID == "" || c.Reserved*best.Capacity < best.Reserved*c.Capacity:
+			best = c
+		}
+	}
+	if best.ID != "" {
+		return best, noObstacle
+	}
+	return best, blocked
+}
+
+// route finds a host's target, or what stands in its way.
+func (v view) route(host standing) (assignment.Cell, obstacle) {
+	if blocked := v.sourceObstacle(host); blocked != noObstacle {
+		return assignment.Cell{}, blocked
+	}
+	return pickTarget(v.cells, host)
+}
