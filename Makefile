@@ -2,6 +2,8 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)
 
 PKG ?= ./...
+# bench/ is a module of its own, which ./... leaves out.
+ALL_PKGS := $(filter ./...,$(PKG))
 FUZZTIME ?= 10s
 TAGS := $(if $(DOCKER),-tags docker)
 # One PostgreSQL server for the tests of all packages.
@@ -12,7 +14,7 @@ export PATH := $(PATH):/usr/local/go/bin
 SHELL := /usr/bin/env sh
 
 .DEFAULT_GOAL := help
-.PHONY: help demo dev build test race fuzz lint fmt clean need-go need-postgres
+.PHONY: help demo dev build test race fuzz bench lint fmt clean need-go need-postgres
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,6 +30,7 @@ build: need-go ## Build bin/relay
 
 test: need-postgres ## Run the tests on a real PostgreSQL (PKG=./rehome for one package, DOCKER=1 for a container)
 	$(WITH_PG) go test $(TESTFLAGS) $(PKG)
+	$(if $(ALL_PKGS),$(WITH_PG) go -C bench test $(TESTFLAGS) ./...)
 
 race: need-postgres ## Run the tests under the race detector
 	$(WITH_PG) go test -race -timeout 20m $(TESTFLAGS) $(PKG)
@@ -35,11 +38,17 @@ race: need-postgres ## Run the tests under the race detector
 fuzz: need-postgres ## Run every fuzz target for FUZZTIME (10s)
 	$(WITH_PG) scripts/fuzz.sh $(FUZZTIME) $(PKG)
 
+bench: need-postgres build ## Measure against peers and targets, in about 5 minutes (BENCHFLAGS=--help)
+	@scripts/need-bench.sh
+	@.tools/bench/bench $(BENCHFLAGS)
+
 lint: $(GOLANGCI) ## Check formatting, go vet and golangci-lint
 	$(GOLANGCI) run $(PKG)
+	$(if $(ALL_PKGS),cd bench && ../$(GOLANGCI) run ./...)
 
 fmt: $(GOLANGCI) ## Format the code
 	$(GOLANGCI) fmt
+	cd bench && ../$(GOLANGCI) fmt
 
 clean: ## Remove built programs and tools
 	rm -rf bin dist .tools

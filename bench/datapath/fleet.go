@@ -1,0 +1,131 @@
+package datapath
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"example.com/relay/internal/token"
+	"example.com/relay/internal/wire"
+)
+
+// fleet is a `relay dev`. Every host asks for the region that has one cell, and
+// that cell's process is the one measured.
+type fleet struct {
+	DirectorURL    string `json:"directorUrl"`
+	Issuer         string `json:"issuer"`
+	SigningKeyID   string `json:"signingKeyId"`
+	SigningKeyFile string `json:"signingKeyFile"`
+	CAFile         string `json:"caFile"`
+	Cells          []cell `json:"cells"`
+
+	cell   cell
+	signer *token.Signer
+	trust  *tls.Config
+	http   *http.Client
+}
+
+type cell struct {
+	Region     string `json:"region"`
+	URL        string `json:"url"`
+	MetricsURL string `json:"metricsUrl"`
+	PID        int    `json:"pid"`
+}
+
+func (s *stage) startFleet(ctx context.Context, owner *closers, secure bool) (*fleet, error) {
+	dir := filepath.Join(s.dir, "fleet-"+strconv.FormatInt(time.Now().UnixNano(), 36))
+	argv := []string{s.Relay, "dev", "--dir", dir}
+	if secure {
+		argv = append(argv, "--tls")
+	}
+	f := &fleet{}
+	ready := func() bool {
+		text, err := os.ReadFile(filepath.Join(dir, "fleet.json"))
+		return err == nil && json.Unmarshal(text, f) == nil
+	}
+	_, err := s.start(ctx, owner, ready, argv...)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range f.Cells {
+		if c.Region == wire.RegionAsia {
+			f.cell = c
+		}
+	}
+	if f.signer, err = token.LoadSigner(f.SigningKeyFile, f.SigningKeyID); err != nil {
+		return nil, err
+	}
+	if secure {
+		pem, err := os.ReadFile(f.CAFile)
+		roots := x509.NewCertPool()
+		if !roots.AppendCertsFromPEM(pem) {
+			return nil, errors.Join(errors.New("the fleet has no certificate authority"), err)
+		}
+		f.trust = clientTLS(roots)
+	}
+	f.http = &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: f.trust, MaxIdleConnsPerHost: 32}}
+	owner.add(f.http.CloseIdleConnections)
+	return f, nil
+}
+
+func clientTLS(roots *x509.CertPool) *tls.Config {
+	return &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13}
+}
+
+func (f *fleet) relay() relay { return relay{ours, f.cell.PID, f.pair} }
+
+func (f *fleet) request(ctx context.Context, method, url string, header http.Header, body []byte) ([]byte, error) {
+	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if header != nil {
+		req.Header = header
+	}
+	reply, err := f.http.Do(req)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = reply.Body.Close() }()
+	text, err := io.ReadAll(reply.Body)
+	if err == nil && reply.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s %s: %s %.200s", method, url, reply.Status, text)
+	}
+	return text, err
+}
+
+// metric adds up unlabelled Prometheus metrics of the cell.
+func (f *fleet) metric(ctx context.Context, names ...string) (sum float64, err error) {
+	page, err := f.request(ctx, http.MethodGet, f.cell.MetricsURL+"/metrics", nil, nil)
+	if err != nil {
+		return 0, err
+	}
+	for _, name := range names {
+		var value float64
+		_, rest, _ := strings.Cut(string(page), "\n"+name+" ")
+		if _, err := fmt.Sscan(rest, &value); err != nil {
+			return 0, fmt.Errorf("read the cell's %s: %w", name, err)
+		}
+		sum += value
+	}
+	return sum, nil
+}
+
+func (f *fleet) saveProfile(ctx context.Context, kind, path string) error {
+	profile, err := f.request(ctx, http.MethodGet, f.cell.MetricsURL+"/debug/pprof/"+kind, nil, nil)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, profile, 0o600)
+}
