@@ -1,0 +1,201 @@
+package cell
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"example.com/relay/internal/credential"
+	"example.com/relay/internal/session"
+	"example.com/relay/internal/splice"
+	"example.com/relay/internal/wire"
+)
+
+func (c *Cell) serveDevice(ec echo.Context) error {
+	if err := checkPath(ec); err != nil {
+		return err
+	}
+	hostID := ec.Param("id")
+	if !wire.ValidHostID(hostID) {
+		return errMalformedID
+	}
+	identified, err := c.admitStranger(ec)
+	if err != nil {
+		return err
+	}
+	// A device is let in only if there is also room for its host's data socket.
+	if err := c.gate.enter(c.cfg.HardCap-rebindReserve, 1); err != nil {
+		identified()
+		return err
+	}
+	s := c.upgrade(ec)
+	if s == nil {
+		identified()
+		c.gate.withdrawPromise()
+		return nil
+	}
+	go func() {
+		defer s.finish()
+		d := device{socket: s, hostID: hostID, identified: identified}
+		d.serve()
+	}()
+	return nil
+}
+
+// admitStranger takes a slot for a socket that has shown no credential yet. Call
+// identified once.
+func (c *Cell) admitStranger(ec echo.Context) (identified func(), err error) {
+	release, err := c.cfg.Limiter.Admit(ec.Request())
+	if err != nil {
+		return nil, err
+	}
+	c.strangers.Add(1)
+	return func() {
+		c.strangers.Add(-1)
+		release()
+	}, nil
+}
+
+// device is a device's socket on its way to a splice.
+type device struct {
+	*socket
+	hostID     string
+	identified func()
+
+	accepted   credential.Accepted
+	connection *session.Connection
+}
+
+func (d *device) serve() {
+	c, began := d.cell, time.Now()
+	err := d.accept()
+	c.gate.withdrawPromise()
+	if err != nil {
+		d.refuse(c.causeOf(c.running, err))
+		return
+	}
+	d.Send(wire.RelayHello{
+		OK:                        true,
+		CredentialKind:            d.accepted.Kind,
+		LeaseExpiresAt:            d.accepted.LeaseExpiresAt,
+		AcceptedCredentialVersion: d.accepted.Version,
+		AcceptedAs:                d.accepted.AcceptedAs,
+		ResumeExpiresAt:           d.accepted.ResumeExpiresAt,
+		GraceExpiresAt:            d.accepted.GraceExpiresAt,
+	})
+	c.metrics.ClientAcceptTotal.Observe(time.Since(began))
+	d.splice()
+}
+
+// accept returns nil once the host has attached. Errors are a [session.Cause].
+func (d *device) accept() error {
+	auth, err := expect[wire.RelayAuth](d.socket, d.cell.cfg.FirstMessage)
+	if err != nil {
+		d.identified()
+		return err
+	}
+	ctx, stopWatching := d.watch()
+	err = d.open(ctx, auth.Credential)
+	d.identified()
+	if err == nil {
+		select {
+		case <-d.connection.Attached():
+		case <-d.connection.Context().Done():
+			err = context.Cause(d.connection.Context())
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+	}
+	if err != nil {
+		err = d.cell.causeOf(ctx, err)
+	}
+	if gone := stopWatching(); err == nil {
+		err = gone
+	}
+	return err
+}
+
+// watch returns a context that ends if the device hangs up. stop gives the
+// socket back, and says whether it had.
+func (d *device) watch() (ctx context.Context, stop func() error) {
+	ctx, cancel := context.WithCancelCause(d.cell.running)
+	result := make(chan error, 1)
+	go func() {
+		err := d.conn.Watch(ctx)
+		if err != nil {
+			err = readCause(err)
+			cancel(err)
+		}
+		result <- err
+	}()
+	return ctx, func() error {
+		cancel(nil)
+		return <-result
+	}
+}
+
+// open looks the credential up and asks its host to attach.
+func (d *device) open(ctx context.Context, token string) error {
+	c := d.cell
+	arrival, err := c.sessions.Arrive(d.hostID)
+	if err != nil {
+		return err
+	}
+	defer arrival.End()
+	d.accepted, err = c.credentials.Accept(ctx, string(c.cfg.ID), d.hostID, token)
+	if errors.Is(err, credential.ErrWrongCell) {
+		return session.WrongCell
+	} else if refusal, ok := errors.AsType[credential.Refusal](err); ok {
+		return session.Cause{Code: wire.CloseBadCredential, Name: string(refusal)}
+	} else if err != nil {
+		return err
+	}
+	c.metrics.AuthSuccesses.Inc()
+	d.connection, err = arrival.Open(d.accepted)
+	return err
+}
+
+func (d *device) refuse(cause session.Cause) {
+	if d.connection != nil {
+		d.connection.Close()
+		if data := d.data(); data != nil { // it attached at the last moment
+			data.conn.Close(wire.ClosePeerDropped, cause.Name)
+			defer data.finish()
+		}
+	}
+	// A peer that has not spoken the protocol gets a bare close.
+	if cause != lateMessage && cause != binaryMessage {
+		d.Send(wire.RelayHello{Code: cause.Code})
+	}
+	d.Close(cause)
+
+	// The reservation would lapse by itself, only later.
+	if err := d.cell.credentials.ReleaseInvite(d.cell.running, d.accepted.Reservation); err != nil && d.cell.running.Err() == nil {
+		d.cell.rationed.Warn().Err(err).Msg("cannot release an invite")
+	}
+}
+
+func (d *device) data() *socket {
+	data, _ := d.connection.Data().(*socket)
+	return data
+}
+
+func (d *device) splice() {
+	data, ended := d.data(), d.connection.Context()
+	defer data.finish()
+	pair := splice.New(data.conn, d.conn, d.cell.cfg.Splice)
+	stop := context.AfterFunc(ended, func() {
+		cause := d.cell.causeOf(ended, ended.Err())
+		pair.Close(cause.Code, cause.Name)
+	})
+	trigger := pair.Run().Trigger
+	stop()
+	name := string(trigger)
+	if trigger == splice.RelayClosed {
+		name = d.cell.causeOf(ended, ended.Err()).Name
+	}
+	d.connection.Close()
+	d.cell.metrics.SpliceClosesByTrigger.Inc(name)
+}

@@ -1,0 +1,151 @@
+package cell
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"example.com/relay/internal/edge"
+	"example.com/relay/internal/session"
+	"example.com/relay/internal/token"
+	"example.com/relay/internal/wire"
+)
+
+// serveControl checks the JWT and upgrades. The rest happens on a new goroutine,
+// which leaves the handler's stack, request and buffers behind.
+func (c *Cell) serveControl(ec echo.Context) error {
+	if err := checkPath(ec); err != nil {
+		return err
+	}
+	r := ec.Request()
+	claims, err := c.cfg.Verifier.Verify(r.Context(), edge.Bearer(r))
+	if errors.Is(err, token.ErrInvalid) {
+		c.metrics.AuthFailures.Inc()
+		return edge.Error{Status: http.StatusUnauthorized, Code: wire.CodeInvalidToken, Cause: err}
+	} else if err != nil {
+		refusal := unavailable("token_keys_unavailable")
+		refusal.Cause = err
+		return refusal
+	}
+
+	// A host with a session is rebinding, or replacing a control that only it
+	// knows to be dead. Either way its old socket goes, so it adds no load.
+	limit, known := c.cfg.HardCap, c.sessions.Has(claims.Host())
+	if !known {
+		limit -= rebindReserve
+	}
+	if c.handshakes.Add(1) > int64(c.cfg.MaxHandshakes) && !known {
+		c.handshakes.Add(-1)
+		return errHandshakeLimit
+	}
+	if err := c.gate.enter(limit, 0); err != nil {
+		c.handshakes.Add(-1)
+		return err
+	}
+	s := c.upgrade(ec)
+	if s == nil {
+		c.handshakes.Add(-1)
+		return nil
+	}
+	go c.handshake(s, claims, wire.ParseCapabilities(r.Header.Values(wire.HeaderCapabilities)...))
+	return nil
+}
+
+func (c *Cell) handshake(s *socket, claims token.Claims, capabilities wire.Capabilities) {
+	ctl := &control{socket: s, claims: claims}
+	ctx, cancel := context.WithCancelCause(c.running)
+	defer cancel(nil)
+	proven, settled := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(settled)
+		defer c.handshakes.Add(-1)
+		if err := c.activate(ctx, ctl, capabilities, proven); err != nil {
+			s.Close(c.causeOf(ctx, err))
+		}
+	}()
+	select {
+	case <-proven:
+	case <-settled:
+	}
+
+	// Reading during the claim shows a hang-up, which stops the work. Otherwise
+	// this is the control's first message.
+	message, err := s.conn.ReadMessage(wire.MaxControlToCell)
+	if err != nil {
+		cancel(readCause(err))
+	}
+	<-settled
+	if ctl.session == nil {
+		s.finish()
+		return
+	}
+	ctl.received(message, err)
+}
+
+// activate takes a control from its hello to its ack. It closes proven once it
+// has done reading.
+func (c *Cell) activate(ctx context.Context, ctl *control, capabilities wire.Capabilities, proven chan<- struct{}) error {
+	handshake, err := c.sessions.Begin(ctl.claims.Host())
+	if err != nil {
+		return err
+	}
+	defer handshake.End()
+	hello, err := expect[wire.HostHello](ctl.socket, c.cfg.FirstMessage)
+	if err != nil {
+		return err
+	}
+	if hello.RelayHostID != ctl.claims.HostID || !hello.KeyMatchesID() {
+		return identityMismatch
+	}
+	asked := session.Hello{
+		Epoch:        hello.AssignmentEpoch,
+		TokenExpiry:  ctl.claims.ExpiresAt,
+		Capabilities: capabilities,
+		Secret:       hello.ControlResumeSecret,
+		Generation:   hello.PreviousGeneration,
+	}
+	if err := handshake.Check(asked); err != nil {
+		return err
+	}
+	if err := c.prove(ctl, hello); err != nil {
+		return err
+	}
+	close(proven)
+
+	if ctl.session, err = handshake.Activate(ctx, asked, ctl); err != nil {
+		return err
+	}
+	c.metrics.AuthSuccesses.Inc()
+	if ctl.session.Reconnected() {
+		c.metrics.Reconnects.Inc()
+	}
+	return nil
+}
+
+func (c *Cell) prove(ctl *control, hello wire.HostHello) error {
+	// One offset for both ends, or a correction in between could expire the challenge.
+	offset := c.clock.offset()
+	challenge, err := wire.NewChallenge(wire.Binding{
+		RelayOrigin: c.cfg.Origin,
+		UserID:      ctl.claims.UserID,
+		ProfileID:   ctl.claims.ProfileID,
+		OrgID:       ctl.claims.OrgID,
+		Hello:       hello,
+	}, c.cfg.Now().Add(offset))
+	if err != nil {
+		return identityMismatch
+	}
+	ctl.Send(challenge.Message)
+	ack, err := expect[wire.HostChallengeAck](ctl.socket, wire.ChallengeWindow)
+	if errors.Is(err, lateMessage) {
+		return lateProof
+	} else if err != nil {
+		return err
+	}
+	if challenge.Verify(ack, c.cfg.Now().Add(offset)) != nil {
+		return badProof
+	}
+	return nil
+}

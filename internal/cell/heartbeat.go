@@ -1,0 +1,173 @@
+package cell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/edge"
+)
+
+// health is what the heartbeat and the directors say about this cell.
+type health struct {
+	mu       sync.Mutex
+	beatAt   time.Time // the last heartbeat that got through
+	failing  bool      // one has failed since
+	dead     bool
+	noticeAt time.Time // the last dead-cell notice
+	deaths   int64
+}
+
+func (h *health) databaseUsable(patience time.Duration) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !h.beatAt.IsZero() && (!h.failing || time.Since(h.beatAt) < patience)
+}
+
+// register tries until it succeeds, is refused or ctx ends.
+func (c *Cell) register(ctx context.Context) error {
+	for {
+		err := c.cfg.Assignments.Register(ctx, assignment.Registration{
+			Cell:            c.cfg.ID,
+			Origin:          c.cfg.Origin,
+			Region:          c.cfg.Region,
+			Capacity:        c.cfg.Capacity,
+			HardCap:         c.cfg.HardCap,
+			Incarnation:     c.incarnation,
+			HeartbeatPeriod: c.cfg.HeartbeatPeriod,
+		})
+		switch {
+		case err == nil:
+			c.log.Info().Str("origin", c.cfg.Origin).Stringer("incarnation", c.incarnation).
+				Int("capacity", c.cfg.Capacity).Int("hardCap", c.cfg.HardCap).Msg("cell registered")
+			return nil
+		case errors.Is(err, assignment.ErrOriginTaken), errors.Is(err, assignment.ErrInvalid):
+			return err
+		case ctx.Err() == nil:
+			c.log.Warn().Err(err).Msg("cannot register the cell; trying again")
+		}
+		if !pause(ctx, c.cfg.HeartbeatPeriod) {
+			return nil
+		}
+	}
+}
+
+// heartbeat runs until ctx ends or this incarnation is replaced.
+func (c *Cell) heartbeat(ctx context.Context) error {
+	for {
+		next := time.Now().Add(c.cfg.HeartbeatPeriod)
+		ready := c.cfg.Verifier.Ready()
+		err := c.beat(ctx, ready)
+		if errors.Is(err, assignment.ErrReplaced) {
+			return fmt.Errorf("another process has registered as cell %s: %w", c.cfg.ID, err)
+		}
+		wait := time.Until(next)
+		if err != nil || !ready { // the cell is closer to being marked dead
+			wait = min(wait, c.cfg.RetryPeriod)
+		}
+		if !pause(ctx, wait) {
+			return nil
+		}
+	}
+}
+
+func (c *Cell) beat(ctx context.Context, ready bool) error {
+	counts := c.sessions.Counts()
+	safety := c.metrics.Safety()
+	safety.ObservedAt = c.clock.now().UnixMilli() // the database judges its age
+	sent, sentByWall := time.Now(), c.cfg.Now()
+	reply, err := c.cfg.Assignments.Heartbeat(ctx, assignment.Beat{
+		Cell:        c.cfg.ID,
+		Incarnation: c.incarnation,
+		Ready:       ready,
+		Connections: c.gate.count(),
+		Controls:    counts.Controls,
+		Splices:     counts.Splices,
+		FeedLag:     c.follower.Lag(),
+		Safety:      safety,
+		Holds:       c.metrics.RecentHolds(),
+	})
+	if err == nil {
+		c.clock.observe(sentByWall, reply.Now, c.cfg.Now())
+		c.metrics.DatabaseClockSkew.Set(c.clock.offset())
+		c.beatAnswered(sent, reply)
+	} else if ctx.Err() == nil {
+		c.beatFailed(err)
+	}
+	return err
+}
+
+func (c *Cell) beatFailed(err error) {
+	h := &c.health
+	h.mu.Lock()
+	first := !h.failing
+	h.failing = true
+	h.mu.Unlock()
+	c.metrics.DatabaseClockSkew.SetUnknown()
+	c.metrics.SeatsUsedPercent.SetUnknown()
+	if first {
+		c.log.Warn().Err(err).Msg("cannot write the heartbeat")
+	}
+}
+
+func (c *Cell) beatAnswered(sent time.Time, reply assignment.BeatReply) {
+	h := &c.health
+	h.mu.Lock()
+	recovered, wasDead := h.failing, h.dead
+	if reply.Deaths != h.deaths {
+		signal(c.repairDue) // seats may have been freed meanwhile
+	}
+	h.beatAt, h.failing, h.deaths = time.Now(), false, reply.Deaths
+	if reply.Dead || sent.After(h.noticeAt) { // a notice outranks an older reply
+		h.dead = reply.Dead
+		c.sessions.SetDead(h.dead)
+	}
+	dead := h.dead
+	h.mu.Unlock()
+	if recovered {
+		c.log.Info().Msg("writing the heartbeat again")
+	}
+	c.logDeadMark(wasDead, dead)
+}
+
+func (c *Cell) logDeadMark(was, is bool) {
+	if is && !was {
+		c.log.Warn().Msg("the fleet counts this cell as dead; closing each control once it is idle")
+	} else if was && !is {
+		c.log.Info().Msg("the fleet counts this cell as well again")
+	}
+}
+
+// serveDeadNotice hears from a director what a cell without the database cannot
+// read for itself.
+func (c *Cell) serveDeadNotice(ec echo.Context) error {
+	var notice struct {
+		CellID assignment.CellID `json:"cellId"`
+	}
+	if err := edge.ReadJSON(ec, &notice); err != nil {
+		return err
+	}
+	switch notice.CellID {
+	case "":
+		return edge.InvalidRequest(errors.New("cellId: missing"))
+	case c.cfg.ID:
+	default:
+		return edge.Error{Status: http.StatusConflict, Code: "wrong_cell"}
+	}
+	h := &c.health
+	h.mu.Lock()
+	wasDead := h.dead
+	h.dead, h.noticeAt = true, time.Now()
+	c.sessions.SetDead(true)
+	h.mu.Unlock()
+	c.logDeadMark(wasDead, true)
+	return ec.JSON(http.StatusOK, struct {
+		V int `json:"v"`
+	}{1})
+}

@@ -1,0 +1,120 @@
+package cell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/session"
+	"example.com/relay/internal/wire"
+)
+
+const releaseBatch = 500
+
+// seats claims seats one at a time and frees them in batches, since a release
+// locks the cell's row.
+type seats struct {
+	cell *Cell
+
+	mu     sync.Mutex
+	queued map[wire.Host]queuedRelease
+}
+
+type queuedRelease struct {
+	number    int64
+	notBefore time.Time
+}
+
+func (s *seats) Claim(ctx context.Context, claim session.Claim) error {
+	c := s.cell
+	err := c.cfg.Assignments.ClaimSeat(ctx, assignment.Claim{
+		Host:        claim.Host,
+		Cell:        c.cfg.ID,
+		Incarnation: c.incarnation,
+		Number:      claim.Number,
+		Epoch:       claim.Epoch,
+		Generation:  claim.Generation,
+		Rehomable:   claim.Rehomable,
+	})
+	switch {
+	case errors.Is(err, assignment.ErrNotAssigned):
+		return session.WrongCell
+	case errors.Is(err, assignment.ErrReplaced):
+		return cellReplaced
+	case errors.Is(err, pg.ErrOutcomeUnknown):
+		return fmt.Errorf("%w: %w", session.ErrUnanswered, err)
+	}
+	return err
+}
+
+func (s *seats) Release(release session.Release) {
+	entry := queuedRelease{number: release.Number}
+	if release.Doubtful { // a release that overtook its claim would free nothing
+		entry.notBefore = time.Now().Add(s.cell.cfg.Timers.OrphanGrace)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.queued[release.Host] = entry
+}
+
+func (s *seats) run(ctx context.Context) {
+	for pause(ctx, s.cell.cfg.RetryPeriod) {
+		s.flush(ctx)
+	}
+}
+
+// flush sends what is due, until a batch is cut short. The rest stays queued.
+func (s *seats) flush(ctx context.Context) {
+	for {
+		batch := s.due()
+		if len(batch) == 0 {
+			return
+		}
+		retry, err := s.cell.cfg.Assignments.ReleaseSeats(ctx, s.cell.cfg.ID, s.cell.incarnation, batch)
+		if err != nil {
+			if ctx.Err() == nil {
+				s.cell.log.Debug().Err(err).Int("seats", len(batch)).Msg("cannot release seats yet")
+			}
+			return
+		}
+		s.forget(batch, retry)
+		if len(retry) > 0 {
+			return
+		}
+	}
+}
+
+func (s *seats) due() []assignment.Release {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var batch []assignment.Release
+	now := time.Now()
+	for host, entry := range s.queued {
+		if len(batch) == releaseBatch {
+			break
+		}
+		if !now.Before(entry.notBefore) {
+			batch = append(batch, assignment.Release{Host: host, Number: entry.number})
+		}
+	}
+	return batch
+}
+
+// forget drops what was sent, unless it must be retried or has been overtaken.
+func (s *seats) forget(sent, retry []assignment.Release) {
+	again := make(map[wire.Host]bool, len(retry))
+	for _, release := range retry {
+		again[release.Host] = true
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, release := range sent {
+		if !again[release.Host] && s.queued[release.Host].number == release.Number {
+			delete(s.queued, release.Host)
+		}
+	}
+}
