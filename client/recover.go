@@ -68,7 +68,7 @@ func (h *Host) establish(ctx context.Context, last *session) (*control, error) {
 func (h *Host) maintain(ctx context.Context, c *control) (stop bool) {
 	s := c.session
 	rebind := time.NewTimer(h.timers.renewIn(time.Until(c.leaseEnd)))
-	refresh := time.NewTimer(time.Until(c.identity.renewAt))
+	refresh := time.NewTimer(0) // a draining control may still have an older token
 	defer rebind.Stop()
 	defer refresh.Stop()
 	retry := func(timer *time.Timer, err error) {
