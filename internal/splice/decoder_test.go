@@ -34,7 +34,7 @@ func viaDecoder(t *testing.T, input []byte, step int) (got outcome) {
 	var message []byte
 	state := ws.StateClientSide
 	for sent.Len() > 0 {
-		f, err := ws.ReadFrame(&sent)
+		f, err := readFrame(&sent)
 		must(t, err)
 		must(t, ws.CheckHeader(f.Header, state))
 		if state = state.Set(ws.StateFragmented); f.Header.OpCode != ws.OpContinuation {

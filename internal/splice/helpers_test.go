@@ -159,7 +159,7 @@ func (p *peer) send(t testing.TB, frames ...[]byte) {
 // next returns the next whole message or control frame.
 func (p *peer) next() (op ws.OpCode, payload []byte, err error) {
 	for {
-		f, err := ws.ReadFrame(p.in)
+		f, err := readFrame(p.in)
 		if err != nil || f.Header.OpCode.IsControl() {
 			return f.Header.OpCode, f.Payload, err
 		}
@@ -270,4 +270,12 @@ func (p pair) roundTrip(t testing.TB) {
 	p.host.expect(t, ws.OpText, []byte("there"))
 	p.host.send(t, text("back"))
 	p.device.expect(t, ws.OpText, []byte("back"))
+}
+
+func readFrame(r io.Reader) (f ws.Frame, err error) {
+	if f.Header, err = ws.ReadHeader(r); err == nil {
+		f.Payload = make([]byte, f.Header.Length)
+		_, err = io.ReadFull(r, f.Payload)
+	}
+	return f, err
 }

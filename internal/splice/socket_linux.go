@@ -16,7 +16,7 @@ const directIO = true
 // the file layer that read and write go through.
 
 func receiveNow(fd uintptr, p []byte) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0) //nolint:gosec // the kernel gets p with its length
 	if errno == unix.EAGAIN {
 		return 0, errWouldBlock
 	}
@@ -27,7 +27,7 @@ func receiveNow(fd uintptr, p []byte) (int, error) {
 }
 
 func sendNow(fd uintptr, p []byte) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0) //nolint:gosec // the kernel gets p with its length
 	if errno != 0 {
 		return 0, errno
 	}
