@@ -13,6 +13,7 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/crypto/curve25519"
 	"golang.org/x/crypto/nacl/box"
+	"golang.org/x/crypto/salsa20/salsa"
 )
 
 const (
@@ -60,26 +61,30 @@ func NewChallenge(b Binding, now time.Time) (Challenge, error) {
 	return seed.challenge(b)
 }
 
-// weakSharedKey is what every low-order public key agrees on, whatever the
-// private key.
-var weakSharedKey = func() (key [32]byte) {
-	box.Precompute(&key, new([32]byte), new([32]byte))
-	return key
-}()
+// sharedKey is box.Precompute, except that a low-order key, which anybody could
+// answer for, is an error and not a panic.
+func sharedKey(peerKey []byte, privateKey [32]byte) (*[32]byte, error) {
+	point, err := curve25519.X25519(privateKey[:], peerKey)
+	if err != nil {
+		return nil, errors.New("the public key is not a usable X25519 key")
+	}
+	key := (*[32]byte)(point)
+	salsa.HSalsa20(key, new([16]byte), key, &salsa.Sigma)
+	return key, nil
+}
 
 func (s challengeSeed) challenge(b Binding) (Challenge, error) {
 	if !b.Hello.KeyMatchesID() {
 		return Challenge{}, errors.New("the host id does not derive from the public key")
 	}
-	var shared [32]byte
-	box.Precompute(&shared, (*[32]byte)(b.Hello.HostPublicKey), &s.privateKey)
-	if hmac.Equal(shared[:], weakSharedKey[:]) {
-		return Challenge{}, errors.New("the public key has low order")
+	shared, err := sharedKey(b.Hello.HostPublicKey, s.privateKey)
+	if err != nil {
+		return Challenge{}, err
 	}
 	ephemeralKey := PublicKey(s.privateKey)
 	m := HostChallenge{ChallengeID: s.id, EphemeralKey: ephemeralKey[:], Nonce: s.nonce[:], ExpiresAt: s.expiresAt}
 	transcript := encodeTranscript(transcriptFields(b, m, s.issuedAt))
-	m.Ciphertext = box.SealAfterPrecomputation(nil, challengePlaintext(transcript, s.secret[:]), &s.nonce, &shared)
+	m.Ciphertext = box.SealAfterPrecomputation(nil, challengePlaintext(transcript, s.secret[:]), &s.nonce, shared)
 	return Challenge{Message: m, proof: proofOf(transcript, s.secret[:])}, nil
 }
 
@@ -105,10 +110,11 @@ func PublicKey(privateKey [32]byte) (publicKey [32]byte) {
 // Answer is the host's half: it opens m, compares every field of the transcript
 // with b and returns the proof. The error names a field that differs.
 func Answer(m HostChallenge, b Binding, privateKey [32]byte, now time.Time) (HostChallengeAck, error) {
-	if len(m.Nonce) != 24 || len(m.EphemeralKey) != 32 {
+	shared, err := sharedKey(m.EphemeralKey, privateKey)
+	if err != nil || len(m.Nonce) != 24 {
 		return HostChallengeAck{}, errors.New("the challenge is malformed")
 	}
-	plaintext, ok := box.Open(nil, m.Ciphertext, (*[24]byte)(m.Nonce), (*[32]byte)(m.EphemeralKey), &privateKey)
+	plaintext, ok := box.OpenAfterPrecomputation(nil, m.Ciphertext, (*[24]byte)(m.Nonce), shared)
 	if !ok {
 		return HostChallengeAck{}, errors.New("the challenge is not sealed to this key")
 	}
