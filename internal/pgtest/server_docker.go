@@ -1,0 +1,31 @@
+//go:build docker
+
+package pgtest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/testcontainers/testcontainers-go"
+	"github.com/testcontainers/testcontainers-go/modules/postgres"
+)
+
+const dockerImage = "postgres:17-alpine"
+
+func startOwnServer(ctx context.Context) (serverURL string, stop func() error, err error) {
+	container, err := postgres.Run(ctx, dockerImage,
+		postgres.WithPassword(rand.Text()),
+		postgres.BasicWaitStrategies(),
+		testcontainers.WithCmdArgs("-c", "max_connections="+strconv.Itoa(maxConnections)))
+	stop = func() error { return testcontainers.TerminateContainer(container) }
+	if err == nil {
+		serverURL, err = container.ConnectionString(ctx, "sslmode=disable")
+	}
+	if err != nil {
+		return "", nil, errors.Join(fmt.Errorf("start %s in Docker: %w", dockerImage, err), stop())
+	}
+	return serverURL, stop, nil
+}
