@@ -1,0 +1,98 @@
+package director
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/token"
+	"example.com/relay/internal/wire"
+	"example.com/relay/rehome"
+)
+
+const (
+	cellDeadPath = "/v1/admin/cell-dead"
+	// Long enough to cover any clock skew at which the fleet still works.
+	callTokenLife = 5 * time.Minute
+)
+
+// cellClient makes a director's calls to cells.
+type cellClient struct {
+	cfg  Config
+	http *http.Client
+}
+
+func newCellClient(cfg Config) *cellClient {
+	return &cellClient{cfg: cfg, http: &http.Client{
+		Transport:     cmp.Or(cfg.Transport, http.DefaultTransport),
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+}
+
+func (c *cellClient) close() { c.http.CloseIdleConnections() }
+
+func (c *cellClient) probe(ctx context.Context, cell assignment.Cell) error {
+	_, err := c.call(ctx, c.cfg.ProbeTimeout, cell.Origin+wire.PathHealth, nil)
+	return err
+}
+
+func (c *cellClient) tellDead(ctx context.Context, cell assignment.Cell) error {
+	body, err := json.Marshal(struct {
+		V      wire.Version      `json:"v"`
+		CellID assignment.CellID `json:"cellId"`
+	}{CellID: cell.ID})
+	if err == nil {
+		_, err = c.call(ctx, c.cfg.ProbeTimeout, cell.Origin+cellDeadPath, body)
+	}
+	return err
+}
+
+func (c *cellClient) rehome(ctx context.Context, source assignment.Cell, req rehome.Request) (result rehome.Result, err error) {
+	body, err := json.Marshal(req)
+	if err != nil {
+		return result, err
+	}
+	reply, err := c.call(ctx, c.cfg.CallTimeout, source.Origin+rehome.Path, body)
+	if err != nil {
+		return result, err
+	}
+	if err := json.Unmarshal(reply, &result); err != nil || result.Outcome == "" {
+		return result, fmt.Errorf("cell %s answered a rehome with no outcome", source.ID)
+	}
+	return result, nil
+}
+
+// call posts body as a director, or gets url if there is none.
+func (c *cellClient) call(ctx context.Context, timeout time.Duration, url string, body []byte) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if body != nil {
+		bearer, err := c.cfg.FleetKeys.Sign(token.RoleDirector, callTokenLife)
+		if err != nil {
+			return nil, err
+		}
+		req.Method = http.MethodPost
+		req.Header.Set("Authorization", "Bearer "+bearer)
+		req.Header.Set("Content-Type", "application/json")
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	reply, err := io.ReadAll(io.LimitReader(resp.Body, wire.MaxBodyBytes))
+	if err == nil && resp.StatusCode/100 != 2 {
+		err = fmt.Errorf("%s answered %d: %.100q", url, resp.StatusCode, reply)
+	}
+	return reply, err
+}

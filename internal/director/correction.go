@@ -1,0 +1,46 @@
+package director
+
+import (
+	"context"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/wire"
+	"example.com/relay/rehome"
+)
+
+// issueWindow returns nil when it has no window to give. The host then keeps its
+// assignment and asks again in an hour.
+func (d *Director) issueWindow(ctx context.Context, host wire.Host, at assignment.Grant, names regionNames) *wire.RegionCorrectionResponse {
+	incumbent, named := names.fromFleet(at.Cell.Region)
+	if !named {
+		return nil
+	}
+	window, err := d.rehomes.IssueWindow(ctx, host, at)
+	if err != nil {
+		d.cfg.Metrics.Refusals.Inc("region_window_unavailable")
+		return nil
+	}
+	return &wire.RegionCorrectionResponse{Window: &wire.RegionCorrectionWindow{
+		Generation: window.Generation, ExpiresAt: wire.At(window.ExpiresAt), AssignmentEpoch: at.Epoch, IncumbentRegion: incumbent,
+	}}
+}
+
+// report takes a host's measurements. It never changes the assignment.
+func (d *Director) report(ctx context.Context, host wire.Host, req wire.RegionCorrectionRequest, names regionNames) (assignment.Grant, *wire.RegionCorrectionResponse, error) {
+	at, err := d.cfg.Assignments.Current(ctx, host)
+	if err != nil {
+		return at, nil, err
+	}
+	cells, err := d.cfg.Assignments.RecentInventory(ctx)
+	if err != nil {
+		return at, nil, err
+	}
+	report := rehome.Report{Host: host, Generation: req.Generation, Epoch: req.AssignmentEpoch, RoundTripsMs: map[string]float64{}}
+	for name, ms := range req.Measurements {
+		if region := names.toFleet(name); req.Outcome == wire.OutcomeConclusive && cells.HasRegion(region) {
+			report.RoundTripsMs[region] = ms
+		}
+	}
+	status, err := d.rehomes.Report(ctx, report, at)
+	return at, &wire.RegionCorrectionResponse{ReportStatus: string(status)}, err
+}

@@ -1,0 +1,179 @@
+// Package director tells hosts and devices which cell to dial, and runs the
+// fleet's background work: liveness, moves, rehome dispatch and sweeps.
+//
+// A director keeps nothing that another would need, so any number may run. Its
+// calls to cells hold no database connection and are bounded apart from its
+// sweeps: one probe per cell, and a few rehomes. A server fault is always
+// answered with 503, never with a status that could sign a desktop out.
+package director
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/labstack/echo/v4"
+	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/credential"
+	"example.com/relay/internal/edge"
+	"example.com/relay/internal/feed"
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/telemetry"
+	"example.com/relay/internal/token"
+	"example.com/relay/internal/wire"
+	"example.com/relay/rehome"
+)
+
+// Config describes a director. The first group is required; elsewhere zero
+// values take the defaults.
+type Config struct {
+	Origin      string
+	DB          pg.Sender
+	Assignments *assignment.Store
+	Verifier    *token.Verifier // the caller runs it
+	FleetKeys   *token.FleetKeys
+	Metrics     *telemetry.Metrics
+
+	Log     zerolog.Logger
+	Limiter *edge.AddressLimiter // nil lifts the limits per address
+	Aliases Aliases
+	// Transport carries calls to cells. Default http.DefaultTransport.
+	Transport http.RoundTripper
+	// Sweeps are run beside the director's own.
+	Sweeps []Sweep
+
+	NoHostThrottle bool
+	Feed           feed.Config
+
+	VerdictWait      time.Duration // longest hold of an assign on a suspect cell; default 12 s
+	ProbeTimeout     time.Duration // default 2 s
+	CallTimeout      time.Duration // for other calls to cells; default 10 s
+	Poll             time.Duration // rest of the move queues and the seat and drain sweeps; default 1 s
+	RehomeRetry      time.Duration // wait of a busy or ineligible host; default 30 s
+	PrunePeriod      time.Duration // between deletions of expired rows; default 1 min
+	HistoryRetention time.Duration // of ended moves; default 7 days
+}
+
+// Newer hosts space their calls 5 s apart, and older ones retry in quick bursts.
+const (
+	hostThrottleEvery = 2 * time.Second
+	hostThrottleBurst = 10
+)
+
+// Director serves the director's routes.
+type Director struct {
+	cfg         Config
+	credentials *credential.Store
+	rehomes     *rehome.Store
+	cells       *cellClient
+	monitor     *monitor
+	throttle    *edge.RateLimiter[wire.Host]
+	// sockets counts the WebSockets being answered, which outlive the HTTP server.
+	sockets sync.WaitGroup
+}
+
+// New validates cfg. Nothing runs until Run.
+func New(cfg Config) (*Director, error) {
+	cfg.VerdictWait = cmp.Or(cfg.VerdictWait, 12*time.Second)
+	cfg.ProbeTimeout = cmp.Or(cfg.ProbeTimeout, 2*time.Second)
+	cfg.CallTimeout = cmp.Or(cfg.CallTimeout, 10*time.Second)
+	cfg.Poll = cmp.Or(cfg.Poll, time.Second)
+	cfg.PrunePeriod = cmp.Or(cfg.PrunePeriod, time.Minute)
+	cfg.HistoryRetention = cmp.Or(cfg.HistoryRetention, 7*24*time.Hour)
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
+	d := &Director{
+		cfg:         cfg,
+		credentials: credential.NewStore(cfg.DB, credential.Config{}),
+		rehomes:     rehome.NewStore(cfg.DB, cfg.Assignments),
+		cells:       newCellClient(cfg),
+	}
+	d.monitor = newMonitor(cfg, d.cells)
+	if !cfg.NoHostThrottle {
+		d.throttle = edge.NewRateLimiter[wire.Host](hostThrottleEvery, hostThrottleBurst)
+	}
+	return d, nil
+}
+
+func (cfg Config) validate() error {
+	switch {
+	case cfg.DB == nil || cfg.Assignments == nil || cfg.Verifier == nil || cfg.FleetKeys == nil || cfg.Metrics == nil:
+		return errors.New("a director needs a database, an assignment store, a token verifier, fleet keys and metrics")
+	case !wire.ValidOrigin(cfg.Origin):
+		return fmt.Errorf("public URL %q: must be a canonical origin", cfg.Origin)
+	case cfg.RehomeRetry < 0:
+		return fmt.Errorf("rehome retry %v: must be positive", cfg.RehomeRetry)
+	case cfg.HistoryRetention < 0:
+		return fmt.Errorf("history retention %v: must be positive", cfg.HistoryRetention)
+	}
+	return errors.Join(cfg.Aliases.validate(), cfg.Feed.Validate())
+}
+
+// Mount adds the director's HTTP routes.
+func (d *Director) Mount(e *echo.Echo) {
+	e.POST(wire.PathAssign, d.assign)
+	e.POST(wire.PathResolve, d.resolve)
+	e.GET(wire.PathRegions, d.regions)
+}
+
+// MountSocket adds the WebSocket that pairing devices ask. Leave it out of a
+// process that is also a cell, which owns the same path.
+func (d *Director) MountSocket(e *echo.Echo) {
+	e.GET(wire.PathConnect+"*", d.connect)
+}
+
+// Ready reports whether the database and the token keys are usable.
+func (d *Director) Ready() bool { return d.monitor.databaseUsable() && d.cfg.Verifier.Ready() }
+
+// Run does the background work until ctx ends. Stop serving first.
+func (d *Director) Run(ctx context.Context) error {
+	defer d.sockets.Wait()
+	defer d.cells.close()
+	dispatcher := rehome.NewDispatcher(d.rehomes, rehome.DispatchConfig{
+		Send: d.cells.rehome, Safety: d.cfg.Metrics.Safety, Poll: d.cfg.Poll, Retry: d.cfg.RehomeRetry, Log: d.cfg.Log,
+	})
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return dispatcher.Run(ctx) })
+	loops := []func(context.Context){d.monitor.run, d.runMoves, d.runDepthGauges}
+	for _, sweep := range d.sweeps() {
+		loops = append(loops, func(ctx context.Context) { d.runSweep(ctx, sweep) })
+	}
+	for _, loop := range loops {
+		g.Go(func() error {
+			loop(ctx)
+			return nil
+		})
+	}
+	return g.Wait()
+}
+
+// repeat calls step until ctx ends, resting for as long as each call says. It
+// logs a failure when it begins and when it is over, not at every turn.
+func repeat(ctx context.Context, log zerolog.Logger, task string, wake <-chan struct{}, step func() (time.Duration, error)) {
+	for failing := false; ; {
+		rest, err := step()
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err != nil && !failing:
+			log.Warn().Err(err).Str("task", task).Msg("background task is failing")
+		case err == nil && failing:
+			log.Info().Str("task", task).Msg("background task has recovered")
+		}
+		failing = err != nil
+		select {
+		case <-time.After(rest):
+		case <-wake:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,87 @@
+package director
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"example.com/relay/internal/credential"
+	"example.com/relay/internal/splice"
+	"example.com/relay/internal/wire"
+)
+
+// connect tells a pairing device, which has no resume token yet, where its host is.
+func (d *Director) connect(c echo.Context) error {
+	r, hostID := c.Request(), c.Param("*")
+	switch {
+	case r.URL.RawQuery != "" || r.URL.ForceQuery:
+		return d.refuseUpgrade(c, http.StatusBadRequest, "query_string")
+	case !wire.ValidHostID(hostID):
+		return d.refuseUpgrade(c, http.StatusTooManyRequests, "malformed_id")
+	}
+	release, err := d.cfg.Limiter.Admit(r)
+	if err != nil {
+		return d.refuseUpgrade(c, http.StatusTooManyRequests, "address_limit")
+	}
+	defer release()
+	d.sockets.Add(1)
+	defer d.sockets.Done()
+	conn, err := splice.Upgrade(c.Response(), r)
+	if err != nil {
+		d.cfg.Metrics.Refusals.Inc("bad_upgrade")
+		return nil
+	}
+	conn.Close(d.redirect(context.WithoutCancel(r.Context()), conn, hostID))
+	<-conn.Done()
+	return nil
+}
+
+func (d *Director) refuseUpgrade(c echo.Context, status int, cause string) error {
+	d.cfg.Metrics.Refusals.Inc(cause)
+	return c.NoContent(status)
+}
+
+// redirect answers the device's first message, and returns how to close.
+func (d *Director) redirect(ctx context.Context, conn *splice.Conn, hostID string) (code int, reason string) {
+	hangUp := func(code int, cause string) (int, string) {
+		d.cfg.Metrics.Refusals.Inc(cause)
+		return code, cause
+	}
+	refuse := func(code int, cause string) (int, string) {
+		_ = conn.WriteText(wire.Encode(wire.RelayHello{Code: code})) // the close follows either way
+		return hangUp(code, cause)
+	}
+	conn.SetReadDeadline(time.Now().Add(wire.FirstMessageTimeout))
+	first, err := conn.ReadMessage(wire.MaxBodyBytes)
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return hangUp(wire.ClosePeerDropped, "first_message_late")
+	case err != nil:
+		return hangUp(wire.ClosePeerDropped, "first_message_unreadable")
+	case !first.Text:
+		return hangUp(wire.CloseBadCredential, "first_message_binary")
+	}
+	auth, err := wire.Parse[wire.RelayAuth](first.Data)
+	if err != nil {
+		return refuse(wire.CloseBadCredential, "first_message_malformed")
+	}
+	owner, err := d.credentials.PeekInvite(ctx, hostID, auth.Credential)
+	if cause, bad := errors.AsType[credential.Refusal](err); bad {
+		d.cfg.Metrics.AuthFailures.Inc()
+		return refuse(wire.CloseBadCredential, string(cause))
+	}
+	if err != nil {
+		return refuse(wire.CloseLimit, wire.CodeAssignmentsUnavailable)
+	}
+	d.cfg.Metrics.AuthSuccesses.Inc()
+	at, err := d.locate(ctx, owner)
+	if err != nil {
+		return refuse(wire.CloseLimit, wire.CodeAssignmentsUnavailable)
+	}
+	_ = conn.WriteText(wire.Encode(wire.RelayMoved{CellURL: at.Cell.Origin, AssignmentEpoch: at.Epoch})) // as above
+	return wire.CloseDraining, "moved"
+}
