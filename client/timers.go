@@ -112,7 +112,7 @@ func between(low, high time.Duration) time.Duration {
 	if high <= low {
 		return low
 	}
-	return low + rand.N(high-low) //nolint:gosec // jitter
+	return low + rand.N(high-low)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -157,7 +157,7 @@ func (h *Host) Proof(challenge Message, rebind bool) string {
 	if want := prefix + sized(transcript) + string(secret); string(plaintext) != want {
 		h.t.Fatalf("challenge is %q, want %q", plaintext, want)
 	}
-	issuedAt := int64(binary.BigEndian.Uint64(plaintext[at:])) //nolint:gosec // an overflow fails the next check
+	issuedAt := int64(binary.BigEndian.Uint64(plaintext[at:]))
 	now := time.Now().Add(h.ClockOffset).UnixMilli()
 	if now < issuedAt || now > challenge.ExpiresAt || challenge.ExpiresAt-issuedAt > 10_000 {
 		h.t.Fatalf("challenge runs from %d to %d, want at most 10 s around %d", issuedAt, challenge.ExpiresAt, now)
@@ -171,12 +171,12 @@ func (h *Host) Proof(challenge Message, rebind bool) string {
 func sized(values ...string) string {
 	var out []byte
 	for _, value := range values {
-		out = append(binary.BigEndian.AppendUint32(out, uint32(len(value))), value...) //nolint:gosec // values are short
+		out = append(binary.BigEndian.AppendUint32(out, uint32(len(value))), value...)
 	}
 	return string(out)
 }
 
-func u64(n int64) string { return string(binary.BigEndian.AppendUint64(nil, uint64(n))) } //nolint:gosec // never negative
+func u64(n int64) string { return string(binary.BigEndian.AppendUint64(nil, uint64(n))) }
 
 // Connect starts a new generation, after Assign if the host has no cell yet.
 func (h *Host) Connect() *Control {

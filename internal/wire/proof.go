@@ -196,7 +196,7 @@ func matchTranscript(transcript []byte, want []transcriptField) (issuedAt Time, 
 		case !nameOK || !valueOK || string(name) != f.name:
 			return 0, fmt.Errorf("the challenge lacks %s", f.name)
 		case f.name == "issuedAt" && len(value) == 8:
-			issuedAt = Time(binary.BigEndian.Uint64(value)) //nolint:gosec // an overflow fails the window check
+			issuedAt = Time(binary.BigEndian.Uint64(value))
 		case !bytes.Equal(value, f.value):
 			return 0, fmt.Errorf("the challenge has another %s", f.name)
 		}
@@ -205,11 +205,11 @@ func matchTranscript(transcript []byte, want []transcriptField) (issuedAt Time, 
 }
 
 func bigEndian(n int64) []byte {
-	return binary.BigEndian.AppendUint64(nil, uint64(n)) //nolint:gosec // protocol integers are not negative
+	return binary.BigEndian.AppendUint64(nil, uint64(n))
 }
 
 func appendSized(dst, value []byte) []byte {
-	return append(binary.BigEndian.AppendUint32(dst, uint32(len(value))), value...) //nolint:gosec // values are a few KiB at most
+	return append(binary.BigEndian.AppendUint32(dst, uint32(len(value))), value...)
 }
 
 func cutSized(data []byte) (value, rest []byte, ok bool) {
