@@ -10,5 +10,5 @@ func descriptorLimit() int {
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
 		return 1024
 	}
-	return int(min(limit.Cur, 1<<20)) //nolint:gosec // at most 2^20
+	return int(min(limit.Cur, 1<<20))
 }

@@ -195,5 +195,5 @@ func (s *session) tick() {
 
 // jitter returns a duration within spread of mean.
 func jitter(mean, spread time.Duration) time.Duration {
-	return mean - spread + rand.N(2*spread+1) //nolint:gosec // spreads load; guards nothing
+	return mean - spread + rand.N(2*spread+1)
 }

@@ -1,0 +1,129 @@
+package cell
+
+import (
+	"errors"
+	"net/http"
+	"testing"
+	"time"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/credential"
+	"example.com/relay/internal/faultproxy"
+	"example.com/relay/internal/orcatest"
+	"example.com/relay/internal/token"
+)
+
+func TestReplacedIncarnationSendsItsPeersAwayAndStops(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	old := r.start("a")
+	control := old.host("alice").Connect()
+	splice := control.Splice(control.Invite("phone"))
+	r.start("a")
+	r.wantClose(control.Socket, 4503, "cell-replaced")
+	r.wantClose(splice.Phone.Socket, 4503, "cell-replaced")
+	if err := old.wait(); !errors.Is(err, assignment.ErrReplaced) || old.Ready() {
+		t.Fatalf("Run = %v, ready = %v", err, old.Ready())
+	}
+}
+
+func TestStoppingClosesEverySocketAndKeepsSeats(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	c := r.start("a")
+	h := c.host("alice")
+	control := h.Connect()
+	waiting := h.DialPhone(control.Invite("phone"))
+	control.ExpectOpen(waiting)
+	mute := []*orcatest.Socket{h.OpenControl().Socket, h.OpenData("unknown")}
+	c.stop()
+	r.must(c.wait())
+	waiting.ExpectRefused(4503)
+	for _, s := range append(mute, control.Socket) {
+		r.wantClose(s, 4503, "cell-stopping")
+	}
+	if open, reserved := c.gate.count(), c.reserved(); open != 0 || reserved != 1 {
+		t.Fatalf("%d sockets open and %d seats reserved, want 0 and 1", open, reserved)
+	}
+}
+
+func TestDeadNoticeClosesIdleControlsUntilAHeartbeatSaysOtherwise(t *testing.T) {
+	t.Parallel()
+	const path = "/v1/admin/cell-dead"
+	r := newRig(t)
+	c := r.start("a")
+	idleHost := c.host("alice")
+	idle, busy := idleHost.Connect(), c.host("bob").Connect()
+	splice := busy.Splice(busy.Invite("phone"))
+	if other, operator := c.post(token.RoleDirector, path, `{"v":1,"cellId":"b"}`), c.post(token.RoleOperator, path, `{"v":1,"cellId":"a"}`); other.Status != http.StatusConflict || operator.Status != http.StatusForbidden {
+		t.Fatalf("notice for another cell: %v; from an operator: %v", other, operator)
+	}
+	idle.Ping()
+
+	c.link.Refuse()
+	c.link.Cut()
+	r.eventually("the cell is unready", func() bool { return !c.Ready() })
+	if got := c.post(token.RoleDirector, path, `{"v":1,"cellId":"a"}`); got.Status != http.StatusOK {
+		t.Fatalf("notice: %v", got)
+	}
+	r.wantClose(idle.Socket, 4503, "cell-dead")
+	splice.Echoes()
+
+	c.link.Heal()
+	r.eventually("the idle host's seat is freed", func() bool { return c.Ready() && c.reserved() == 1 })
+	splice.Phone.Drop()
+	splice.Data.WaitClosed()
+	busy.Invite("tablet")
+	idleHost.Connect()
+}
+
+func TestRevivedCellReclaimsSeatsAndDropsHostsThatMoved(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	c := r.start("a")
+	stays, moved := c.host("alice").Connect(), c.host("bob").Connect()
+	// As if both seats had been swept and bob's event pruned.
+	r.exec(`WITH seats AS (DELETE FROM relay_seats), cell AS (UPDATE relay_cells SET reserved = 0),
+		moved AS (UPDATE relay_assignments SET epoch = 2, cell_id = 'b' WHERE user_id = 'bob')
+		UPDATE relay_cell_health SET deaths = deaths + 1`)
+	r.wantClose(moved.Socket, 4503, "moved")
+	r.eventually("alice has her seat again", func() bool { return c.reserved() == 1 })
+	stays.Invite("phone")
+}
+
+func TestSeatOfAnUnansweredClaimIsFreed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	c := r.start("a", func(cfg *Config) { cfg.Timers.OrphanGrace = 50 * time.Millisecond })
+	h := c.host("alice")
+	c.link.LoseReply(faultproxy.Flight("claim-seat"))
+	r.wantClose(h.Attempt(false).Socket, 4429, "database-unavailable")
+	r.eventually("the seat is freed", func() bool { return c.reserved() == 0 })
+}
+
+func TestRevokeClosesSplicesWhicheverCellTakesIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	c := r.start("a")
+	h := c.host("alice")
+	control := h.Connect()
+	phone, tablet := control.Splice(control.Pair("phone")), control.Splice(control.Pair("tablet"))
+
+	// The cell's own event comes only after the phone has paired again.
+	late := c.link.Stall("relay_feed", 1)
+	<-late.Reached()
+	control.Revoke("phone")
+	r.wantClose(phone.Phone.Socket, 4408, "device-revoked")
+	again := control.Splice(control.Pair("phone"))
+	tablet.Echoes()
+	late.Release()
+
+	store := credential.NewStore(r.db.DB, credential.Config{})
+	r.must(store.Revoke(t.Context(), "b", idOf(h), "tablet"))
+	r.wantClose(tablet.Phone.Socket, 4408, "device-revoked")
+	again.Echoes()
+
+	r.must(store.RemoveUser(t.Context(), "alice"))
+	r.wantClose(control.Socket, 4401, "user-removed")
+	r.wantClose(again.Phone.Socket, 4408, "user-removed")
+}
