@@ -110,7 +110,7 @@ func TestRevokeClosesSplicesWhicheverCellTakesIt(t *testing.T) {
 	phone, tablet := control.Splice(control.Pair("phone")), control.Splice(control.Pair("tablet"))
 
 	// The cell's own event comes only after the phone has paired again.
-	late := c.link.Stall("relay_feed", 1)
+	late := c.link.Stall(faultproxy.Flight("read-feed"), 1)
 	<-late.Reached()
 	control.Revoke("phone")
 	r.wantClose(phone.Phone.Socket, 4408, "device-revoked")
