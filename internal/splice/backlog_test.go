@@ -50,17 +50,35 @@ func TestF16StalledReaderPausesItsSenderAndEndsOnlyItsSplice(t *testing.T) {
 	})
 }
 
-// The reader takes longer than Stall to make room for a single write, and longer
-// than Silence to reach a ping, yet it never stops.
-func TestSlowReaderIsNeitherStalledNorSilent(t *testing.T) {
+func TestWriteThatOutlastsStallSurvivesWhileItProgresses(t *testing.T) {
+	eachTransport(t, func(t *testing.T, s *server) {
+		const stall, size = 2 * time.Second, 8 << 20
+		p, c := s.raw(t)
+		c.observe(c.observer, stall)
+		must(t, c.WriteText(make([]byte, size)))
+		_, err := io.CopyN(io.Discard, p.in, maxHeaderOut+size-readSlowly(t, p, 3*stall/2))
+		must(t, err)
+		must(t, c.WriteText([]byte("still open")))
+		p.expect(t, ws.OpText, []byte("still open"))
+	}, plain, secure)
+}
+
+func readSlowly(t *testing.T, p *peer, d time.Duration) (total int64) {
+	for began := time.Now(); time.Since(began) < d; time.Sleep(100 * time.Millisecond) {
+		n, err := io.CopyN(io.Discard, p.in, 32<<10)
+		must(t, err)
+		total += n
+	}
+	return total
+}
+
+// The reader takes longer than Silence to reach a ping, yet it never stops.
+func TestSlowReaderIsNotSilent(t *testing.T) {
 	eachTransport(t, func(t *testing.T, s *server) {
 		const limit = 2 * time.Second
 		p := s.pair(t, Config{Stall: limit, Ping: limit / 10, Silence: limit})
 		p.host.flood(100 << 20)
-		for began := time.Now(); time.Since(began) < 2*limit; time.Sleep(limit / 20) {
-			_, err := io.CopyN(io.Discard, p.device.in, 24<<10)
-			must(t, err)
-		}
+		readSlowly(t, p.device, 3*limit/2)
 		p.Close(4503, "")
 		expectEnd(t, p.result, RelayClosed, "")
 	}, plain, secure)
