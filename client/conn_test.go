@@ -1,0 +1,106 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+)
+
+func stubConn(t *testing.T) (*Conn, *stubSocket) {
+	t.Helper()
+	s := newStub(t)
+	h, control := s.onlineHost()
+	return s.connect(h, control, "c")
+}
+
+func TestReadDeadlineAndContextLeaveTheConnUsable(t *testing.T) {
+	t.Parallel()
+	conn, far := stubConn(t)
+	buffer := make([]byte, 3)
+	waiting := background(func() error { _, err := conn.Read(buffer); return err })
+	_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond))
+	if err := await(t, waiting); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("Read = %v", err)
+	}
+	_ = conn.SetDeadline(time.Unix(1, 0))
+	if _, err := conn.Write(buffer); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("Write = %v", err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+	defer cancel()
+	if _, _, err := conn.ReadMessage(ctx); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("ReadMessage = %v", err)
+	}
+
+	_ = conn.SetDeadline(time.Time{})
+	far.write(websocket.MessageText, "ab")
+	far.write(websocket.MessageBinary, "")
+	far.write(websocket.MessageBinary, "cd")
+	if _, err := io.ReadFull(conn, buffer); err != nil || string(buffer) != "abc" {
+		t.Errorf("read %q, %v", buffer, err)
+	}
+	if _, err := conn.Write(buffer); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestOnlyADroppedPeerIsEOF(t *testing.T) {
+	t.Parallel()
+	for code, eof := range map[websocket.StatusCode]bool{ClosePeerDropped: true, CloseDraining: false, CloseLimit: false, 0: false} {
+		conn, far := stubConn(t)
+		far.write(websocket.MessageText, "last words")
+		if code == 0 {
+			_ = far.ws.CloseNow()
+		} else {
+			go func() { _ = far.ws.Close(code, "") }()
+		}
+		got, err := io.ReadAll(conn)
+		if string(got) != "last words" || (err == nil) != eof || !eof && closeCode(err) != int(code) {
+			t.Errorf("close %d: read %q, %v", code, got, err)
+		}
+	}
+}
+
+func TestConnAnswersPingsWhileNobodyReads(t *testing.T) {
+	t.Parallel()
+	_, far := stubConn(t)
+	far.ws.CloseRead(t.Context())
+	if err := await(t, background(func() error { return far.ws.Ping(t.Context()) })); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestWriteKeepsWithinWhatAHostAccepts(t *testing.T) {
+	t.Parallel()
+	conn, far := stubConn(t)
+	conn.writeLimit = MaxMessageToHost
+	sent := bytes.Repeat([]byte("0123456"), MaxMessageToHost/3)
+	if err := conn.WriteMessage(t.Context(), Binary, sent[:MaxMessageToHost+1]); !errors.Is(err, ErrTooLarge) {
+		t.Errorf("WriteMessage = %v", err)
+	}
+	if err := conn.WriteMessage(t.Context(), Text, []byte{0xff}); err == nil {
+		t.Error("sent text that is not UTF-8")
+	}
+	written := background(func() error { _, err := conn.Write(sent); return errors.Join(err, conn.Close()) })
+	var got []byte
+	for {
+		message, err := far.next()
+		if err != nil {
+			break
+		}
+		got = append(got, message...)
+	}
+	if err := await(t, written); err != nil || !bytes.Equal(got, sent) {
+		t.Errorf("%d of %d bytes arrived: %v", len(got), len(sent), err)
+	}
+	if _, err := conn.Read(got); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("Read after Close = %v", err)
+	}
+}
