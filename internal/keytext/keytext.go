@@ -73,7 +73,7 @@ var (
 // damaged block, since skipping one would drop a key or half a chain unseen.
 func PEM(data []byte) ([]*pem.Block, error) {
 	text := spelledLineEnds.Replace(Decode(data))
-	if strings.Contains(text, "ENCRYPTED") {
+	if strings.Contains(text, "-----BEGIN ENCRYPTED") || strings.Contains(text, "Proc-Type: 4,ENCRYPTED") {
 		return nil, errors.New("the key is encrypted; remove its passphrase with `openssl pkey`")
 	}
 	var blocks []*pem.Block

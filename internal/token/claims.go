@@ -51,19 +51,25 @@ func (c Claims) SameIdentity(other Claims) bool {
 	return c == other
 }
 
+// relayClaims are the only claims that are read. Others, "nbf" among them, are
+// ignored, so an issuer whose clock runs ahead causes no 401.
 type relayClaims struct {
-	jwt.RegisteredClaims
-	// Shadows the library's field, which writes one audience as a list.
-	Audience audience `json:"aud"`
-	Purpose  string   `json:"purpose"`
-	Profile  string   `json:"prof"`
-	Org      *string  `json:"org,omitempty"`
-	HostID   string   `json:"relayHostId"`
+	Issuer    string           `json:"iss"`
+	Audience  audience         `json:"aud"`
+	Subject   string           `json:"sub"`
+	ExpiresAt *jwt.NumericDate `json:"exp"`
+	Purpose   string           `json:"purpose"`
+	Profile   string           `json:"prof"`
+	Org       *string          `json:"org,omitempty"`
+	HostID    string           `json:"relayHostId"`
 }
 
-func (c *relayClaims) GetAudience() (jwt.ClaimStrings, error) {
-	return jwt.ClaimStrings(c.Audience), nil
-}
+func (c *relayClaims) GetIssuer() (string, error)                   { return c.Issuer, nil }
+func (c *relayClaims) GetSubject() (string, error)                  { return c.Subject, nil }
+func (c *relayClaims) GetAudience() (jwt.ClaimStrings, error)       { return []string(c.Audience), nil }
+func (c *relayClaims) GetExpirationTime() (*jwt.NumericDate, error) { return c.ExpiresAt, nil }
+func (c *relayClaims) GetIssuedAt() (*jwt.NumericDate, error)       { return nil, nil }
+func (c *relayClaims) GetNotBefore() (*jwt.NumericDate, error)      { return nil, nil }
 
 // identity checks the claims that the JWT library does not know.
 func (c *relayClaims) identity() (Claims, error) {

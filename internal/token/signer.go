@@ -15,7 +15,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/golang-jwt/jwt/v5"
@@ -156,10 +155,7 @@ func (s *Signer) Sign(issuer string, claims Claims) (string, error) {
 		return "", errors.New("sign relay token: no expiry")
 	}
 	body := &relayClaims{
-		RegisteredClaims: jwt.RegisteredClaims{
-			Issuer: issuer, Subject: claims.UserID,
-			IssuedAt: jwt.NewNumericDate(time.Now()), ExpiresAt: jwt.NewNumericDate(claims.ExpiresAt),
-		},
+		Issuer: issuer, Subject: claims.UserID, ExpiresAt: jwt.NewNumericDate(claims.ExpiresAt),
 		Audience: audience{relayAudience}, Purpose: relayPurpose, Profile: claims.ProfileID, HostID: claims.HostID,
 	}
 	if claims.OrgID != "" {
