@@ -14,10 +14,10 @@ export PATH := $(PATH):/usr/local/go/bin
 SHELL := /usr/bin/env sh
 
 .DEFAULT_GOAL := help
-.PHONY: help demo dev build test race fuzz bench lint fmt clean need-go need-postgres
+.PHONY: help demo dev build test race fuzz bench lint fmt generate infra-check clean need-go need-postgres
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: need-postgres build ## Start a local fleet, move a host from Asia to the US, and stop
 	@bin/relay dev --demo --db-delay asia-east2=150ms
@@ -49,6 +49,12 @@ lint: $(GOLANGCI) ## Check formatting, go vet and golangci-lint
 fmt: $(GOLANGCI) ## Format the code
 	$(GOLANGCI) fmt
 	cd bench && ../$(GOLANGCI) fmt
+
+generate: need-go ## Rewrite docs/metrics.md and Terraform's metric map from the table of metrics
+	go run ./internal/telemetry/generate
+
+infra-check: ## Check the Terraform with a mock provider, and the Prometheus rules
+	infra/check.sh
 
 clean: ## Remove built programs and tools
 	rm -rf bin dist .tools
