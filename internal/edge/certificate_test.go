@@ -47,7 +47,10 @@ func TestF26BrokenPairIsIgnoredAndGoodPairServed(t *testing.T) {
 	var load sync.WaitGroup
 	defer load.Wait()
 	load.Go(func() {
-		for i := 0; i < 2000 && served() == oldSerial; i++ {
+		for range 2000 {
+			if served() != oldSerial {
+				return
+			}
 		}
 	})
 
