@@ -57,7 +57,7 @@ func ListenPostgres(databaseURL string) (proxy *Proxy, proxiedURL string, err er
 	}
 	query := address.Query()
 	query.Set("sslmode", "disable")
-	address.Host, address.RawQuery = proxy.Addr(), query.Encode()
+	address.Host, address.RawQuery = proxy.Addr(), strings.ReplaceAll(query.Encode(), "+", "%20")
 	return proxy, address.String(), nil
 }
 

@@ -21,9 +21,10 @@ import (
 const (
 	pollPeriod       = 20 * time.Millisecond
 	leftoverPatience = 30 * time.Second
-	readyPatience    = 10 * time.Minute // crash recovery can be long
+	silencePatience  = time.Minute
 	connectTimeout   = 10 * time.Second
 	badPasswordCode  = "28P01"
+	startingCode     = "57P03"
 )
 
 // command prepares one of PostgreSQL's programs, which inherits dir. It also
@@ -130,22 +131,28 @@ func interruptOrphan(pid string) {
 	}
 }
 
+// awaitReadyLocked waits for as long as the server says that it is starting,
+// since crash recovery has no bound, and otherwise for silencePatience.
 func (s *Server) awaitReadyLocked(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, readyPatience)
-	defer cancel()
+	heard := time.Now()
 	for {
 		err := ping(ctx, s.URL())
-		if err == nil {
+		refusal, answered := errors.AsType[*pgconn.PgError](err)
+		switch {
+		case err == nil:
 			return nil
-		}
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == badPasswordCode {
+		case answered && refusal.Code == badPasswordCode:
 			return fmt.Errorf("%s does not hold the cluster's password: %w", s.passwordFile(), refusal)
+		case answered && refusal.Code == startingCode:
+			heard = time.Now()
+		case time.Since(heard) > silencePatience:
+			return fmt.Errorf("postgres runs but takes no connection: %w", err)
 		}
 		select {
 		case <-s.current.Done():
 			return s.account.explain(fmt.Errorf("postgres exited at start; its log ends:\n%s", process.LogTail(s.LogFile())))
 		case <-ctx.Done():
-			return fmt.Errorf("wait for postgres: %w; the last try gave: %w", ctx.Err(), err)
+			return ctx.Err()
 		case <-time.After(pollPeriod):
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -103,7 +104,8 @@ func (s *Server) URL() string {
 	} else {
 		address.Host = process.LoopbackAddr(s.port)
 	}
-	address.RawQuery = query.Encode()
+	// PostgreSQL's URLs do not read a plus sign as a space.
+	address.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
 	return address.String()
 }
 

@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "postgres (PostgreSQL) 9.6.24"
