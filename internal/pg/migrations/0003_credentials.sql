@@ -9,10 +9,10 @@
 
 CREATE TABLE relay_invites (
     id             bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    user_id        text NOT NULL,
-    host_id        text NOT NULL,
-    device_id      text NOT NULL,
-    token_hash     text NOT NULL CHECK (octet_length(token_hash) = 43),
+    user_id        text COLLATE "C" NOT NULL,
+    host_id        text COLLATE "C" NOT NULL,
+    device_id      text COLLATE "C" NOT NULL,
+    token_hash     text COLLATE "C" NOT NULL CHECK (octet_length(token_hash) = 43),
     -- An open invite is reserved until reserved_until, cools down until
     -- available_at and is available after that, so a lapse needs no write.
     state          text NOT NULL DEFAULT 'open' CHECK (state IN ('open', 'consumed', 'invalidated')),
@@ -28,14 +28,14 @@ CREATE INDEX relay_invites_rate ON relay_invites (user_id, created_at);
 CREATE INDEX relay_invites_expiry ON relay_invites (expires_at);
 
 CREATE TABLE relay_devices (
-    user_id          text NOT NULL,
-    host_id          text NOT NULL,
-    device_id        text NOT NULL,
+    user_id          text COLLATE "C" NOT NULL,
+    host_id          text COLLATE "C" NOT NULL,
+    device_id        text COLLATE "C" NOT NULL,
     version          bigint NOT NULL,
-    current_hash     text NOT NULL CHECK (octet_length(current_hash) = 43),
+    current_hash     text COLLATE "C" NOT NULL CHECK (octet_length(current_hash) = 43),
     expires_at       timestamptz NOT NULL,
     -- The grace token's version is always version - 1.
-    grace_hash       text,
+    grace_hash       text COLLATE "C",
     grace_expires_at timestamptz,
     revoked          boolean NOT NULL DEFAULT false,
     PRIMARY KEY (user_id, host_id, device_id),
@@ -47,10 +47,10 @@ CREATE INDEX relay_devices_expiry ON relay_devices (expires_at);
 
 -- Replies are stored because a replay has to match the first one in every value.
 CREATE TABLE relay_install_results (
-    user_id           text NOT NULL,
-    host_id           text NOT NULL,
-    device_id         text NOT NULL,
-    request_id        text NOT NULL,
+    user_id           text COLLATE "C" NOT NULL,
+    host_id           text COLLATE "C" NOT NULL,
+    device_id         text COLLATE "C" NOT NULL,
+    request_id        text COLLATE "C" NOT NULL,
     mode              text NOT NULL,
     version           bigint NOT NULL,
     resume_expires_at timestamptz NOT NULL,
@@ -61,9 +61,9 @@ CREATE TABLE relay_install_results (
 CREATE INDEX relay_install_results_expiry ON relay_install_results (expires_at);
 
 CREATE TABLE relay_confirm_results (
-    user_id           text NOT NULL,
-    host_id           text NOT NULL,
-    request_id        text NOT NULL,
+    user_id           text COLLATE "C" NOT NULL,
+    host_id           text COLLATE "C" NOT NULL,
+    request_id        text COLLATE "C" NOT NULL,
     basis_conn_id     text NOT NULL,
     version           bigint NOT NULL,
     accepted_as       text NOT NULL,
