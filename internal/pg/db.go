@@ -78,6 +78,10 @@ func (cfg Config) poolConfig() (*pgxpool.Config, error) {
 		return nil, errors.New("database URL is empty: give one such as postgres://user:password@host/relay")
 	case cfg.PoolSize < minPoolSize || cfg.PoolSize > 1000:
 		return nil, fmt.Errorf("pool size %d: must be from %d to 1000", cfg.PoolSize, minPoolSize)
+	case cfg.PoolWait < 0:
+		return nil, fmt.Errorf("pool wait %v: must be positive", cfg.PoolWait)
+	case cfg.IdleCheck < 0:
+		return nil, fmt.Errorf("idle check %v: must be positive", cfg.IdleCheck)
 	case cfg.LockTimeout < time.Millisecond:
 		return nil, fmt.Errorf("lock timeout %v: must be at least 1ms", cfg.LockTimeout)
 	case cfg.StatementTimeout < time.Millisecond:
@@ -100,7 +104,9 @@ func (cfg Config) poolConfig() (*pgxpool.Config, error) {
 	conn := pc.ConnConfig
 	conn.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, cfg.StatementTimeout)
+	// pgx's quoting is safe only under these two, and it refuses to work otherwise.
 	conn.RuntimeParams["client_encoding"] = "UTF8"
+	conn.RuntimeParams["standard_conforming_strings"] = "on"
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "relay")
 	return pc, nil
 }

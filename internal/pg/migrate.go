@@ -27,12 +27,20 @@ type Migration struct {
 const (
 	migrationPatience = 10 * time.Minute
 	migrationTries    = 60
+	// Traffic that queued behind a blocked try gets this long to itself.
+	migrationPause = time.Second
 
 	readVersionsSQL = `SELECT version FROM relay_schema_migrations`
 
 	// The key is "relay" in ASCII. A transaction lock works through a pooler,
-	// where a session lock would not.
-	lockSchemaSQL = `SELECT pg_advisory_xact_lock(491327873401)`
+	// where a session lock would not. Waiting for it blocks no traffic, so the
+	// lock timeout is lifted meanwhile.
+	lockSchemaSQL = `
+		DO $lock$ DECLARE usual text := current_setting('lock_timeout'); BEGIN
+			PERFORM set_config('lock_timeout', '0', true);
+			PERFORM pg_advisory_xact_lock(491327873401);
+			PERFORM set_config('lock_timeout', usual, true);
+		END $lock$`
 
 	createVersionsSQL = `
 		CREATE TABLE IF NOT EXISTS relay_schema_migrations (
@@ -124,7 +132,7 @@ func apply(ctx context.Context, db Sender, m Migration) error {
 	f.Exec(applySQL)
 	for try := 1; ; try++ {
 		err := db.Send(ctx, f)
-		if !contended(err) || try == migrationTries || !pause(ctx, try) {
+		if !contended(err) || try == migrationTries || !pause(ctx, migrationPause) {
 			return err
 		}
 	}

@@ -15,7 +15,11 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
-const requestTries = 3
+const (
+	requestTries = 3
+	retryPause   = 20 * time.Millisecond
+	commitSQL    = "COMMIT"
+)
 
 // Send runs f as one transaction, in one round trip. Ending ctx stops a flight
 // that has not left yet. One that has runs to its own deadline, because
@@ -39,7 +43,7 @@ func (db *DB) sendWithRetries(ctx context.Context, f *Flight) error {
 	defer cancel()
 	for try := 1; ; try++ {
 		err := db.try(ctx, f)
-		if f.lane.clientWaits() && try < requestTries && contended(err) && pause(ctx, try) {
+		if f.lane.clientWaits() && try < requestTries && contended(err) && pause(ctx, rand.N(time.Duration(try)*retryPause)) {
 			continue
 		}
 		if isFailure(err) && !errors.Is(err, context.Canceled) && !errors.Is(err, ErrOverloaded) {
@@ -49,9 +53,9 @@ func (db *DB) sendWithRetries(ctx context.Context, f *Flight) error {
 	}
 }
 
-func pause(ctx context.Context, try int) bool {
+func pause(ctx context.Context, length time.Duration) bool {
 	select {
-	case <-time.After(rand.N(time.Duration(try) * 20 * time.Millisecond)): //nolint:gosec // jitter
+	case <-time.After(length):
 		return true
 	case <-ctx.Done():
 		return false
@@ -108,7 +112,7 @@ func (db *DB) steps(f *Flight) []Statement {
 		settings("SET LOCAL lock_timeout = %d", db.cfg.LockTimeout.Milliseconds()),
 		settings("SET LOCAL statement_timeout = %d", cmp.Or(f.patience, db.cfg.StatementTimeout).Milliseconds()),
 		{SQL: "SET LOCAL jit = off"},
-	}, f.statements, []Statement{{SQL: "BEGIN"}, {SQL: "COMMIT"}})
+	}, f.statements, []Statement{{SQL: "BEGIN"}, {SQL: commitSQL}})
 	if n := len(f.statements); n > 0 && f.statements[n-1].Site != "" {
 		steps = append(steps, Statement{SQL: "SELECT clock_timestamp()", Site: f.statements[n-1].Site})
 	}
@@ -135,16 +139,23 @@ func (db *DB) exchange(ctx context.Context, conn *pgx.Conn, f *Flight) ([]buffer
 	}
 	replies := conn.SendBatch(ctx, &batch)
 	var kept []bufferedRow
+	committed := false
 	for i := range steps {
 		var err error
 		if kept, err = readResult(replies, &steps[i], conn.TypeMap(), kept); err != nil {
 			_ = replies.Close() // repeats err
-			return nil, steps[i].Explain(err)
+			switch _, fromServer := errors.AsType[*pgconn.PgError](err); {
+			case committed:
+				return kept, nil // only the hold sample is lost
+			case i == 0 && !fromServer && !conn.IsClosed():
+				return nil, err // pgx could not build the message
+			default:
+				return nil, steps[i].Explain(err)
+			}
 		}
+		committed = committed || steps[i].SQL == commitSQL
 	}
-	if err := replies.Close(); err != nil {
-		return nil, Statement{}.Explain(err)
-	}
+	_ = replies.Close() // nothing can undo the commit, and the pool drops a broken connection
 	return kept, nil
 }
 
@@ -155,7 +166,7 @@ func readResult(replies pgx.BatchResults, step *Statement, types *pgtype.Map, ke
 	}
 	rows, err := replies.Query()
 	if err != nil {
-		return nil, err
+		return kept, err
 	}
 	defer rows.Close()
 	fields := slices.Clone(rows.FieldDescriptions())

@@ -1,0 +1,88 @@
+package pg_test
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/pgtest"
+)
+
+var hostileTexts = []string{
+	"", " ", "NULL", "'", "''", `\`, `\'`, `\\'`, `"`, `{"a",b}`, "$1", "$2", "$$", "$apply$", "%s", "--", "/*", "*/", ";",
+	"'; DROP TABLE relay_cells; --", `\'; COMMIT; --`, "'\n'", "\r\n", "E'\\x41'", `\x41`, "U&'\\0041'",
+	"ʼ＇’", "\ufffd", "\ufeff", "\u202e", "😀", strings.Repeat("'\\", 5000),
+	"a\x00b", "\x00'; SELECT 1; --", "\xff", "\xbf'", "\xc0\xa7", "\xed\xa0\x80",
+}
+
+func FuzzTextComesBackUnchanged(f *testing.F) {
+	for _, text := range hostileTexts {
+		f.Add(text)
+	}
+	db := pgtest.New(f).DB
+	f.Fuzz(func(t *testing.T, text string) {
+		var raw []byte
+		binary := pg.NewFlight("bytes", pg.Request)
+		binary.Query(pg.Into(&raw), `SELECT $1::bytea`, []byte(text))
+		must(t, db.Send(t.Context(), binary))
+		if !bytes.Equal(raw, []byte(text)) {
+			t.Errorf("bytes %q came back as %q", text, raw)
+		}
+
+		type named string
+		var plain, pointed, typed, literal string
+		var list []string
+		echo := pg.NewFlight("text", pg.Request)
+		echo.Query(pg.Into(&plain, &pointed, &literal), `SELECT $1::text, $2::text, '$1' /* $1 */ -- $2`, text, &text)
+		echo.Query(pg.Into(&typed, &list), `SELECT $1::text, $2::text[]`, named(text), []string{text, "x", text})
+		err := db.Send(t.Context(), echo)
+		if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
+			if !errors.Is(err, pg.ErrUnstorableText) {
+				t.Errorf("Send(%q) = %v, want ErrUnstorableText", text, err)
+			}
+			return
+		}
+		must(t, err)
+		got, want := append(list, plain, pointed, typed, literal), []string{text, "x", text, text, text, text, "$1"}
+		if !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
+func TestUnstorableTextIsRefusedWhereverItHides(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	bad := "a\x00b"
+	for _, value := range []any{bad, &bad, []string{"fine", bad}, []*string{nil, &bad}} {
+		f := pg.NewFlight("unstorable", pg.Request)
+		f.Exec(`SELECT $1`, value)
+		if err := r.send(f); !errors.Is(err, pg.ErrUnstorableText) {
+			t.Errorf("%T: Send = %v, want ErrUnstorableText", value, err)
+		}
+	}
+	r.expectTrips()
+}
+
+// With these defaults a backslash or a multi-byte character could end a quote.
+func TestQuotingSurvivesHostileDatabaseDefaults(t *testing.T) {
+	t.Parallel()
+	for _, setting := range []string{`standard_conforming_strings = off`, `client_encoding = SJIS`} {
+		database := pgtest.New(t)
+		conn := database.Conn(t)
+		_, err := conn.Exec(t.Context(), `ALTER DATABASE `+conn.Config().Database+` SET `+setting)
+		must(t, err)
+
+		const text = `ぃ\'; SELECT 1; --`
+		var got string
+		f := pg.NewFlight("echo", pg.Request)
+		f.Query(pg.Into(&got), `SELECT $1::text`, text)
+		if err := pgtest.Open(t, pg.Config{URL: database.URL}).Send(t.Context(), f); err != nil || got != text {
+			t.Errorf("with %s: got %q, %v", setting, got, err)
+		}
+	}
+}

@@ -1,0 +1,107 @@
+package pg_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"example.com/relay/internal/faultproxy"
+	"example.com/relay/internal/pg"
+)
+
+// flood starts n flights that each keep their connection until the counter's
+// row is free.
+func (r *rig) flood(lane pg.Lane, n int) (results []<-chan error) {
+	for range n {
+		results = append(results, r.sendInBackground(flight("flood", lane, bumpSQL)))
+	}
+	return results
+}
+
+func (r *rig) awaitQueue(running, waiting int) {
+	r.Helper()
+	eventually(r.T, "the flood to settle", func() bool {
+		queued, _ := r.metrics.DatabasePoolWaiting.Value()
+		return r.waitingForLocks() == running && int(queued) == waiting
+	})
+}
+
+func TestAFloodedLaneLeavesRoomForOthers(t *testing.T) {
+	t.Parallel()
+	const flights = 12
+	for _, c := range []struct {
+		name    string
+		flooded pg.Lane
+		share   int // of a pool of 10
+		served  pg.Lane
+	}{
+		{"requests spare heartbeats", pg.Request, 8, pg.Vital},
+		{"placements spare requests", pg.Placement, 6, pg.Request},
+		{"sweeps spare placements", pg.Background, 4, pg.Placement},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, pg.Config{LockTimeout: patience})
+			release := r.hold(lockSQL)
+			results := r.flood(c.flooded, flights)
+			r.awaitQueue(c.share, flights-c.share)
+
+			must(t, r.send(flight("other", c.served, `SELECT 1`)))
+			release()
+			for _, result := range results {
+				must(t, await(t, "a queued flight", result))
+			}
+			r.awaitQueue(0, 0)
+		})
+	}
+}
+
+func TestAWaiterGivesUpWithoutBeingSent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{PoolSize: 3, PoolWait: 50 * time.Millisecond, LockTimeout: patience})
+	release := r.hold(lockSQL)
+	blocker := r.flood(pg.Request, 1)[0]
+	r.awaitQueue(1, 0)
+
+	// A placement passes its own gate first, and must give that slot back.
+	if err := r.send(flight("shed", pg.Placement, bumpSQL)); !errors.Is(err, pg.ErrOverloaded) {
+		t.Errorf("Send = %v, want ErrOverloaded", err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := r.db.Send(ctx, flight("departed", pg.Placement, bumpSQL)); !errors.Is(err, context.Canceled) {
+		t.Errorf("Send = %v, want context.Canceled", err)
+	}
+	release()
+	must(t, await(t, "the blocker", blocker))
+	must(t, r.send(flight("next", pg.Placement, bumpSQL)))
+	r.expectTrips("flood", "next")
+	r.expectFailures(0)
+}
+
+func TestAQueueTooLongToServeIsShedAtOnce(t *testing.T) {
+	t.Parallel()
+	const poolWait, flights = 40 * time.Second, 1000
+	r := newRig(t, pg.Config{PoolSize: 3, PoolWait: poolWait})
+	// One slow flight lifts the average above poolWait / flights.
+	must(t, r.send(flight("slow", pg.Request, `SELECT pg_sleep(0.5)`)))
+
+	stall := r.proxy.Stall(faultproxy.Flight("blocker"), 0)
+	r.sendInBackground(flight("blocker", pg.Request, bumpSQL))
+	await(t, "the stall", stall.Reached())
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	results := make(chan error, flights)
+	for range flights {
+		go func() { results <- r.db.Send(ctx, flight("queued", pg.Request, bumpSQL)) }()
+	}
+	select {
+	case err := <-results:
+		if !errors.Is(err, pg.ErrOverloaded) {
+			t.Errorf("Send = %v, want ErrOverloaded", err)
+		}
+	case <-time.After(poolWait / 2):
+		t.Error("every flight was left to wait")
+	}
+}

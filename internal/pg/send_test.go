@@ -1,0 +1,277 @@
+package pg_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"example.com/relay/holdsamples"
+	"example.com/relay/internal/faultproxy"
+	"example.com/relay/internal/pg"
+)
+
+const holdSQL = `SELECT clock_timestamp() FROM (` + lockNowaitSQL + `) locked`
+
+func TestAFlightIsOneRoundTrip(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	bump := func(name string) {
+		t.Helper()
+		var n int
+		f := flight(name, pg.Request, lockSQL)
+		f.Query(pg.Into(&n), `UPDATE counters SET n = n + $1 WHERE id = $2 RETURNING n`, 1, 1)
+		f.Hold(holdsamples.Placement, holdSQL)
+		must(t, r.send(f))
+		if stored := r.counter(); n == 0 || n != stored {
+			t.Errorf("%s returned %d and stored %d", name, n, stored)
+		}
+	}
+
+	bump("unused-connection")
+	r.expectTrips("unused-connection")
+
+	time.Sleep(1100 * time.Millisecond) // past the second after which pgxpool would ping
+	bump("idle-connection")
+	r.expectTrips("idle-connection")
+
+	if err := r.send(flight("refused", pg.Request, bumpSQL, refuseSQL)); !errors.Is(err, pg.Refusal("not-today")) {
+		t.Fatalf("Send = %v, want the guard's refusal", err)
+	}
+	bump("after-guard")
+	r.expectTrips("refused", "after-guard")
+	if got := r.counter(); got != 3 {
+		t.Errorf("counter = %d, want 3: the refused flight must leave nothing", got)
+	}
+	r.expectFailures(0)
+}
+
+func TestAGuardCostsNoConnection(t *testing.T) {
+	t.Parallel()
+	const poolSize = 3
+	r := newRig(t, pg.Config{PoolSize: poolSize})
+	for range 5 * poolSize {
+		if err := r.send(flight("refused", pg.Request, bumpSQL, refuseSQL)); !errors.Is(err, pg.Refusal("not-today")) {
+			t.Fatalf("Send = %v, want the guard's refusal", err)
+		}
+	}
+	for _, trip := range r.proxy.Trips() {
+		if trip.Connection > poolSize {
+			t.Fatalf("a pool of %d has opened connection %d", poolSize, trip.Connection)
+		}
+	}
+}
+
+// A server that ran statements on arrival would hold the row from the first one.
+func TestAStallAtAnyByteHoldsNoLock(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	f := flight("stalled", pg.Request, bumpSQL)
+	f.Hold(holdsamples.RehomeTargetRow, holdSQL)
+	must(t, r.send(f))
+	size := 0
+	for _, trip := range r.proxy.Trips() {
+		if trip.Label == "stalled" {
+			size += trip.Size
+		}
+	}
+	if size < len(bumpSQL+holdSQL) {
+		t.Fatalf("the flight's message has only %d bytes", size)
+	}
+
+	for offset := range size {
+		stall := r.proxy.Stall(faultproxy.Flight("stalled"), offset)
+		sent := r.sendInBackground(f)
+		await(t, "the stall", stall.Reached())
+		if got := r.count(`SELECT n FROM counters FOR UPDATE NOWAIT`); got != offset+1 {
+			t.Fatalf("stalled at byte %d: counter = %d, want %d", offset, got, offset+1)
+		}
+		stall.Release()
+		must(t, await(t, "the flight", sent))
+	}
+}
+
+// This shows that the proxy can catch what the test above rules out.
+func TestAStalledPipelineDoesHoldItsLock(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	url, proxy := r.database.Proxied(t)
+	conn, err := pgx.Connect(t.Context(), url+"&default_query_exec_mode=exec")
+	must(t, err)
+	defer conn.Close(t.Context())
+	var pipeline pgx.Batch
+	for _, sql := range []string{"BEGIN", bumpSQL, "COMMIT"} {
+		pipeline.Queue(sql)
+	}
+	stall := proxy.Stall("COMMIT", 0)
+	sent := inBackground(func() error { return conn.SendBatch(t.Context(), &pipeline).Close() })
+	eventually(t, "the row to be locked", func() bool {
+		return r.count(`SELECT count(*) FROM (`+lockSQL+` SKIP LOCKED) free`) == 0
+	})
+	stall.Release()
+	must(t, await(t, "the pipeline", sent))
+}
+
+func TestAnUnreadReplyHoldsNoLock(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	for name, last := range map[string]string{"committed": `SELECT 1`, "refused": refuseSQL} {
+		reply := r.proxy.HoldReply(faultproxy.Flight(name))
+		sent := r.sendInBackground(flight(name, pg.Request, bumpSQL, last))
+		await(t, "the reply", reply.Reached())
+		r.exec(lockNowaitSQL)
+		reply.Release()
+		if err := await(t, "the flight", sent); (err == nil) != (name == "committed") {
+			t.Errorf("%s: Send = %v", name, err)
+		}
+	}
+}
+
+func TestRowsAreDeliveredOnlyAfterACommit(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	var got []string
+	collect := func(row pg.Row) error {
+		got = append(got, "")
+		return row.Scan(&got[len(got)-1])
+	}
+	f := pg.NewFlight("rows", pg.Request)
+	f.Query(collect, `SELECT unnest($1::text[]) -- a trailing comment`, []string{"a", "b"})
+	f.Query(collect, `SELECT 'none' WHERE false`)
+	f.Query(collect, `SELECT 'c'`)
+	must(t, r.send(f))
+	f.Exec(refuseSQL)
+	if err := r.send(f); err == nil {
+		t.Error("the guard did not raise")
+	}
+	if want := []string{"a", "b", "c"}; !slices.Equal(got, want) {
+		t.Errorf("rows = %q, want %q", got, want)
+	}
+}
+
+func TestHoldsAreSampledByTheDatabaseClock(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	holding := func(lane pg.Lane, sql string) *pg.Flight {
+		f := pg.NewFlight("hold", lane)
+		f.Hold(holdsamples.SeatClaim, sql)
+		return f
+	}
+	// The lock's time is backdated by an hour, which no client clock would see.
+	must(t, r.send(holding(pg.Request, `SELECT clock_timestamp() - interval '1 hour'`)))
+	must(t, r.send(holding(pg.Request, `SELECT clock_timestamp() WHERE false`)))
+	must(t, r.send(holding(pg.Request, `SELECT NULL::timestamptz`)))
+
+	r.hold(lockSQL)
+	for _, sql := range []string{holdSQL, `SELECT clock_timestamp() FROM (` + lockSQL + `) locked`} {
+		if err := r.send(holding(pg.Background, sql)); !errors.Is(err, pg.CellRowBusy) || !errors.Is(err, pg.ErrRowBusy) {
+			t.Errorf("Send = %v, want a busy cell row", err)
+		}
+	}
+	window := r.metrics.Holds.Snapshot()
+	if window.Count != 1 || window.Max < time.Hour || window.MaxSite != holdsamples.SeatClaim {
+		t.Errorf("window = %+v, want one seat-claim hold of over an hour", window)
+	}
+	if want := (holdsamples.Misses{LockUnavailable: 1, LockTimeouts: 1}); window.Misses != want {
+		t.Errorf("misses = %+v, want %+v", window.Misses, want)
+	}
+	r.expectFailures(1) // the timeout is a failure, and the NOWAIT is not
+}
+
+func TestAMalformedFlightIsNeverSent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	holdNotLast := pg.NewFlight("hold-not-last", pg.Request)
+	holdNotLast.Hold(holdsamples.Placement, holdSQL)
+	holdNotLast.Exec(bumpSQL)
+	for _, f := range []*pg.Flight{holdNotLast, flight("missing-value", pg.Request, `SELECT $1`)} {
+		if err := r.send(f); err == nil || errors.Is(err, pg.ErrOutcomeUnknown) {
+			t.Errorf("%s: Send = %v, want a plain error", f.Name(), err)
+		}
+	}
+	r.expectTrips()
+}
+
+func TestOnlyRequestsAreTriedAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	raise := func(code string) string { return `DO $$ BEGIN RAISE SQLSTATE '` + code + `'; END $$` }
+	for _, c := range []struct {
+		lane  pg.Lane
+		code  string
+		tries int
+	}{
+		{pg.Request, "40P01", 3},
+		{pg.Request, "40001", 3},
+		{pg.Placement, "55P03", 3},
+		{pg.Request, "23505", 1},
+		{pg.Request, "RL001", 1},
+		{pg.Background, "55P03", 1},
+		{pg.Vital, "40P01", 1},
+	} {
+		if err := r.send(flight(c.code, c.lane, bumpSQL, raise(c.code))); err == nil {
+			t.Errorf("%+v: Send succeeded", c)
+		}
+		r.expectTrips(slices.Repeat([]string{c.code}, c.tries)...)
+	}
+	if got := r.counter(); got != 0 {
+		t.Errorf("failed flights left the counter at %d", got)
+	}
+}
+
+func TestARetrySucceedsOnceTheRowIsFree(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	release := r.hold(lockSQL)
+	firstReply := r.proxy.HoldReply(faultproxy.Flight("retried"))
+	rows := 0
+	f := pg.NewFlight("retried", pg.Request)
+	f.Query(func(pg.Row) error { rows++; return nil }, `SELECT 1`)
+	f.Lock("counter-busy", lockNowaitSQL)
+	f.Exec(bumpSQL)
+	sent := r.sendInBackground(f)
+	await(t, "the first try", firstReply.Reached())
+	release()
+	firstReply.Release()
+
+	must(t, await(t, "the flight", sent))
+	r.expectTrips("retried", "retried")
+	if rows != 1 || r.counter() != 1 {
+		t.Errorf("got %d rows and counter %d, want 1 and 1", rows, r.counter())
+	}
+	r.expectFailures(0)
+}
+
+func TestALostReplyIsUnknownAndNotRepeated(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	r.proxy.LoseReply(faultproxy.Flight("lost"))
+	if err := r.send(flight("lost", pg.Request, bumpSQL)); !errors.Is(err, pg.ErrOutcomeUnknown) {
+		t.Errorf("Send = %v, want an unknown outcome", err)
+	}
+	if got := r.counter(); got != 1 {
+		t.Errorf("counter = %d, want exactly one commit", got)
+	}
+	r.expectFailures(1)
+	must(t, r.send(flight("next", pg.Request, bumpSQL)))
+}
+
+func TestCancellingStopsOnlyAFlightThatHasNotLeft(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	ctx, cancel := context.WithCancel(t.Context())
+	reply := r.proxy.HoldReply(faultproxy.Flight("airborne"))
+	sent := inBackground(func() error { return r.db.Send(ctx, flight("airborne", pg.Request, bumpSQL)) })
+	await(t, "the reply", reply.Reached())
+	cancel()
+	if err := r.db.Send(ctx, flight("grounded", pg.Request, bumpSQL)); !errors.Is(err, context.Canceled) {
+		t.Errorf("Send after cancel = %v", err)
+	}
+	reply.Release()
+	must(t, await(t, "the flight", sent))
+	r.expectTrips("airborne")
+	r.expectFailures(0)
+}
