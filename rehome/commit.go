@@ -86,7 +86,10 @@ func (c *Committer) check(req Request, fleet view, host candidate) Reason {
 	if reason := fleet.closed(req.DirectorSafety); reason != "" {
 		return reason
 	}
-	if fleet.sourceObstacle(host.standing) != noObstacle || !host.moveID.Valid {
+	switch blocked := fleet.sourceObstacle(host.standing); {
+	case blocked == controlUnfit:
+		return HostUnsupported
+	case blocked != noObstacle || !host.moveID.Valid || host.bucket >= req.CohortPercent:
 		return CandidateIneligible
 	}
 	target, _ := fleet.cells.Find(req.TargetCellID)

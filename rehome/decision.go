@@ -13,9 +13,9 @@ import (
 
 const (
 	windowLife = 24 * time.Hour
-	// A region must be nearer both by minGainMs and by maxRatio to be worth a move.
-	minGainMs = 25
-	maxRatio  = 0.8
+	// A region must be nearer by both of these to be worth a move.
+	minGainMs      = 25
+	minGainPercent = 20
 )
 
 // Window is a host's permission to make one report.
@@ -107,7 +107,7 @@ func nearerRegion(current string, roundTripsMs map[string]float64) string {
 		}
 	}
 	now, then := roundTripsMs[current], roundTripsMs[nearest]
-	if now-then < minGainMs || then > now*maxRatio {
+	if now-then < minGainMs || then*100 > now*(100-minGainPercent) {
 		return ""
 	}
 	return nearest

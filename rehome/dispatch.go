@@ -143,17 +143,15 @@ func (d *Dispatcher) serve(ctx context.Context, p *poll, fleet view, moves []ass
 	if err != nil {
 		return err
 	}
-	var sending sync.WaitGroup
-	for i := range errands {
-		sending.Go(func() {
-			// Spaced by the rate, so that each finds the budget open.
-			e := &errands[i]
-			sleep(ctx, time.Duration(i)*fleet.interval()*11/10)
-			e.result, e.err = d.cfg.Send(ctx, e.source, e.req)
-		})
+	sent := d.send(ctx, errands, fleet.interval())
+	if err := ctx.Err(); err != nil {
+		return err // the claims run out by themselves
 	}
-	sending.Wait()
-	for _, e := range errands {
+	for _, e := range errands[sent:] {
+		later = append(later, assignment.Postponement{Move: e.move, Cause: e.move.Cause})
+	}
+	var countErr error
+	for _, e := range errands[:sent] {
 		failed := e.err != nil || e.result.Reason == DatabaseUnavailable
 		if postponed, again := d.settle(p, e); again {
 			later = append(later, postponed)
@@ -161,14 +159,37 @@ func (d *Dispatcher) serve(ctx context.Context, p *poll, fleet view, moves []ass
 		if failed || fleet.Failures > 0 {
 			// A busy worker row means that a commit is under way, which resets the count.
 			if err := d.store.countDispatch(ctx, failed); err != nil && !errors.Is(err, pg.ErrRowBusy) {
-				return err
+				countErr = err
 			}
 		}
 		if failed {
 			fleet.Failures++
 		}
 	}
-	return d.store.assignments.Postpone(ctx, later...)
+	return errors.Join(countErr, d.store.assignments.Postpone(ctx, later...))
+}
+
+// send starts the errands in order until one meets a global deferral, waits for
+// those that it started, and returns how many they are. It spaces them by the
+// rate, so that each finds the budget open, and does not wait for one slow cell
+// before it calls the next.
+func (d *Dispatcher) send(ctx context.Context, errands []errand, interval time.Duration) int {
+	open, stop := context.WithCancel(ctx)
+	defer stop()
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	for i := range errands {
+		if i > 0 && !sleep(open, interval*11/10) {
+			return i
+		}
+		sending.Go(func() {
+			e := &errands[i]
+			if e.result, e.err = d.cfg.Send(ctx, e.source, e.req); e.result.Reason.global() {
+				stop()
+			}
+		})
+	}
+	return len(errands)
 }
 
 func (d *Dispatcher) vet(ctx context.Context, fleet view, moves []assignment.Move) (errands []errand, later []assignment.Postponement, err error) {

@@ -63,7 +63,7 @@ const (
 		LEFT JOIN relay_cell_heartbeats b USING (cell_id)`
 
 	candidateSQL = `
-		SELECT ` + standingSQL + `, a.epoch, a.fence, coalesce(s.generation, 0), m.move_id
+		SELECT ` + standingSQL + `, ` + bucketSQL + `, a.epoch, a.fence, coalesce(s.generation, 0), m.move_id
 		FROM ` + hostTablesSQL + ` WHERE user_id = $1 AND host_id = $2`
 )
 
@@ -79,6 +79,7 @@ type standing struct {
 // candidate is one host, as read without locks.
 type candidate struct {
 	standing
+	bucket     int
 	epoch      int64
 	fence      int64
 	generation int64
@@ -86,7 +87,7 @@ type candidate struct {
 }
 
 func addCandidate(f *pg.Flight, host assignment.Host, c *candidate) {
-	f.Query(pg.Into(&c.obstacle, &c.cell, &c.wanted, &c.supported, &c.epoch, &c.fence, &c.generation, &c.moveID),
+	f.Query(pg.Into(&c.obstacle, &c.cell, &c.wanted, &c.supported, &c.bucket, &c.epoch, &c.fence, &c.generation, &c.moveID),
 		candidateSQL, host.UserID, host.HostID)
 }
 

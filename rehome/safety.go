@@ -36,7 +36,9 @@ func reconnectsElevated(c assignment.Cell) bool {
 func FleetCheck(cells assignment.Inventory, director assignment.Safety) string {
 	failures, silent := director.SQLFailures, false
 	for _, c := range cells {
-		wentSilent := c.Ready && c.Late && !c.Live && c.HeartbeatAge < silenceMemory
+		// An unready cell is never live, so only its heartbeat's age shows silence.
+		quiet := c.Ready && c.Late && !c.Live || c.HeartbeatAge >= maxSafetyAge
+		wentSilent := quiet && c.HeartbeatAge < silenceMemory
 		silent = silent || wentSilent && c.Enabled && c.Admission == assignment.General
 		if c.HeartbeatAge >= maxSafetyAge {
 			continue
