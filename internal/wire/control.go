@@ -14,6 +14,9 @@ type HostHello struct {
 	ControlResumeSecret string  `json:"controlResumeSecret,omitempty" wire:"token"`
 }
 
+// Type implements [Message].
+func (HostHello) Type() string { return "host-hello" }
+
 // IsRebind reports whether the host asks to keep its session.
 func (m HostHello) IsRebind() bool { return m.ControlResumeSecret != "" }
 
@@ -36,11 +39,17 @@ type HostChallenge struct {
 	ExpiresAt    Time   `json:"expiresAt"`
 }
 
+// Type implements [Message].
+func (HostChallenge) Type() string { return "host-challenge" }
+
 // HostChallengeAck is the host's proof.
 type HostChallengeAck struct {
 	ChallengeID string `json:"challengeId" wire:"id"`
 	Proof       []byte `json:"proofB64" wire:"bytes=32-32"`
 }
+
+// Type implements [Message].
+func (HostChallengeAck) Type() string { return "host-challenge-ack" }
 
 // HostHelloAck ends the handshake.
 type HostHelloAck struct {
@@ -51,6 +60,9 @@ type HostHelloAck struct {
 	ActiveConnIDs       []string      `json:"activeConnIds" wire:"id"`
 	PendingConns        []PendingConn `json:"pendingConns"`
 }
+
+// Type implements [Message].
+func (HostHelloAck) Type() string { return "host-hello-ack" }
 
 // MarshalJSON writes nil lists as [].
 func (m HostHelloAck) MarshalJSON() ([]byte, error) {
@@ -87,15 +99,24 @@ type Ping struct {
 	T Time `json:"t"`
 }
 
+// Type implements [Message].
+func (Ping) Type() string { return "ping" }
+
 // Pong echoes a [Ping].
 type Pong struct {
 	T Time `json:"t"`
 }
 
+// Type implements [Message].
+func (Pong) Type() string { return "pong" }
+
 // AuthRefresh replaces the control's JWT. It has no reply.
 type AuthRefresh struct {
 	RelayJWT string `json:"relayJwt" wire:"text=8192"`
 }
+
+// Type implements [Message].
+func (AuthRefresh) Type() string { return "auth-refresh" }
 
 // ConnOpen asks the host to attach a data socket for a waiting device.
 type ConnOpen struct {
@@ -106,11 +127,17 @@ type ConnOpen struct {
 	AttachDeadlineMs int64  `json:"attachDeadlineMs" wire:"range=1-60000"`
 }
 
+// Type implements [Message].
+func (ConnOpen) Type() string { return "conn-open" }
+
 // Drain sends the host to the director while its splices run on for the grace.
 type Drain struct {
 	GraceMs  int64  `json:"graceMs" wire:"range=0-3600000"`
 	Recovery string `json:"recovery" wire:"oneof=resolve-director"` // a sender need not set it
 }
+
+// Type implements [Message].
+func (Drain) Type() string { return "drain" }
 
 // MarshalJSON fills in the only recovery and keeps the grace within the range
 // that hosts accept.
@@ -126,16 +153,8 @@ type HostDataAuth struct {
 	Generation int64   `json:"generation" wire:"positive"`
 }
 
-func (HostHello) Type() string        { return "host-hello" }
-func (HostChallenge) Type() string    { return "host-challenge" }
-func (HostChallengeAck) Type() string { return "host-challenge-ack" }
-func (HostHelloAck) Type() string     { return "host-hello-ack" }
-func (Ping) Type() string             { return "ping" }
-func (Pong) Type() string             { return "pong" }
-func (AuthRefresh) Type() string      { return "auth-refresh" }
-func (ConnOpen) Type() string         { return "conn-open" }
-func (Drain) Type() string            { return "drain" }
-func (HostDataAuth) Type() string     { return "host-data-auth" }
+// Type implements [Message].
+func (HostDataAuth) Type() string { return "host-data-auth" }
 
 func orEmpty[T any](list []T) []T {
 	if list == nil {

@@ -10,6 +10,9 @@ type RelayAuth struct {
 	Credential string  `json:"credential" wire:"token"`
 }
 
+// Type implements [Message].
+func (RelayAuth) Type() string { return "relay-auth" }
+
 // MarshalJSON fills in the only mode.
 func (m RelayAuth) MarshalJSON() ([]byte, error) {
 	type plain RelayAuth
@@ -30,6 +33,9 @@ type RelayHello struct {
 	ResumeExpiresAt           Time       `json:"resumeExpiresAt,omitempty" wire:"positive"`
 	GraceExpiresAt            Time       `json:"graceExpiresAt,omitempty" wire:"positive"`
 }
+
+// Type implements [Message].
+func (RelayHello) Type() string { return "relay-hello" }
 
 func (m RelayHello) check() error {
 	switch {
@@ -52,6 +58,5 @@ type RelayMoved struct {
 	AssignmentEpoch int64   `json:"assignmentEpoch"`
 }
 
-func (RelayAuth) Type() string  { return "relay-auth" }
-func (RelayHello) Type() string { return "relay-hello" }
+// Type implements [Message].
 func (RelayMoved) Type() string { return "relay-moved" }

@@ -8,12 +8,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
 	"golang.org/x/crypto/curve25519"
 	"golang.org/x/crypto/nacl/box"
-	"golang.org/x/crypto/salsa20/salsa"
 )
 
 const (
@@ -33,6 +33,21 @@ type Binding struct {
 	ProfileID   string
 	OrgID       string // empty if there is none
 	Hello       HostHello
+}
+
+// accessKeyUser is the user id that a desktop expects in its challenge when it
+// signed in with an access key, whichever key that was.
+const accessKeyUser = "self-hosted"
+
+// AccessKeySubject returns the JWT subject for an access key. Each key is a user
+// of its own, so that removing one cuts off only its hosts.
+func AccessKeySubject(keyID string) string { return accessKeyUser + "/" + keyID }
+
+func (b Binding) provenUserID() string {
+	if strings.HasPrefix(b.UserID, AccessKeySubject("")) {
+		return accessKeyUser
+	}
+	return b.UserID
 }
 
 // Challenge is the cell's half of one proof.
@@ -64,12 +79,11 @@ func NewChallenge(b Binding, now time.Time) (Challenge, error) {
 // sharedKey is box.Precompute, except that a low-order key, which anybody could
 // answer for, is an error and not a panic.
 func sharedKey(peerKey []byte, privateKey [32]byte) (*[32]byte, error) {
-	point, err := curve25519.X25519(privateKey[:], peerKey)
-	if err != nil {
+	if _, err := curve25519.X25519(privateKey[:], peerKey); err != nil {
 		return nil, errors.New("the public key is not a usable X25519 key")
 	}
-	key := (*[32]byte)(point)
-	salsa.HSalsa20(key, new([16]byte), key, &salsa.Sigma)
+	key := new([32]byte)
+	box.Precompute(key, (*[32]byte)(peerKey), &privateKey)
 	return key, nil
 }
 
@@ -167,7 +181,7 @@ func transcriptFields(b Binding, m HostChallenge, issuedAt Time) []transcriptFie
 		{"challengeId", []byte(m.ChallengeID)},
 		{"issuedAt", bigEndian(int64(issuedAt))},
 		{"expiresAt", bigEndian(int64(m.ExpiresAt))},
-		{"userId", []byte(b.UserID)},
+		{"userId", []byte(b.provenUserID())},
 		{"profileId", []byte(b.ProfileID)},
 		{"organizationId", []byte(b.OrgID)},
 		{"relayHostId", []byte(b.Hello.RelayHostID)},

@@ -147,3 +147,18 @@ func FuzzAnswer(f *testing.F) {
 		t.Fatalf("answered %q", plaintext)
 	})
 }
+
+func TestAccessKeysShareOneUserIDInTheProof(t *testing.T) {
+	for subject, shared := range map[string]bool{AccessKeySubject("k1"): true, "self-hosted-2": false} {
+		b := bindingFor(PublicKey(hostKey))
+		b.UserID = subject
+		challenge, err := NewChallenge(b, noon)
+		if err != nil {
+			t.Fatal(err)
+		}
+		b.UserID = "self-hosted"
+		if _, err := Answer(challenge.Message, b, hostKey, noon); (err == nil) != shared {
+			t.Errorf("subject %s: %v", subject, err)
+		}
+	}
+}

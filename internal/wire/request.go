@@ -18,6 +18,12 @@ type InviteCreate struct {
 	RelayDeviceID string `json:"relayDeviceId" wire:"id"`
 }
 
+// Type implements [Message].
+func (InviteCreate) Type() string { return "invite-create" }
+
+// RequestID implements [Request].
+func (m InviteCreate) RequestID() string { return m.ReqID }
+
 // InviteCreated answers [InviteCreate].
 type InviteCreated struct {
 	ReqID       string `json:"reqId" wire:"id"`
@@ -25,6 +31,12 @@ type InviteCreated struct {
 	ExpiresAt   Time   `json:"expiresAt"`
 	MaxAttempts int    `json:"maxAttempts" wire:"range=1-16"`
 }
+
+// Type implements [Message].
+func (InviteCreated) Type() string { return "invite-created" }
+
+// ReplyTo implements [Reply].
+func (m InviteCreated) ReplyTo() string { return m.ReqID }
 
 // Install stores the hash of a device's new resume token.
 type Install struct {
@@ -35,6 +47,12 @@ type Install struct {
 	ExpectedCurrentHash string        `json:"expectedCurrentHash,omitempty" wire:"token"`
 	Authorization       Authorization `json:"authorization"`
 }
+
+// Type implements [Message].
+func (Install) Type() string { return "device-credential-install" }
+
+// RequestID implements [Request].
+func (m Install) RequestID() string { return m.ReqID }
 
 // Mode is how an [Install] is authorized.
 type Mode string
@@ -69,12 +87,24 @@ type Installed struct {
 	GraceExpiresAt    Time    `json:"graceExpiresAt,omitempty" wire:"positive"`
 }
 
+// Type implements [Message].
+func (Installed) Type() string { return "device-credential-installed" }
+
+// ReplyTo implements [Reply].
+func (m Installed) ReplyTo() string { return m.ReqID }
+
 // InstallStatus asks what became of the [Install] with the same ReqID.
 type InstallStatus struct {
 	V             Version `json:"v"`
 	ReqID         string  `json:"reqId" wire:"id"`
 	RelayDeviceID string  `json:"relayDeviceId" wire:"id"`
 }
+
+// Type implements [Message].
+func (InstallStatus) Type() string { return "device-credential-install-status" }
+
+// RequestID implements [Request].
+func (m InstallStatus) RequestID() string { return m.ReqID }
 
 // States of an [InstallStatusResult].
 const (
@@ -90,6 +120,12 @@ type InstallStatusResult struct {
 	Result *Installed `json:"result,omitempty"`
 }
 
+// Type implements [Message].
+func (InstallStatusResult) Type() string { return "device-credential-install-status-result" }
+
+// ReplyTo implements [Reply].
+func (m InstallStatusResult) ReplyTo() string { return m.ReqID }
+
 func (m InstallStatusResult) check() error {
 	return require((m.State == StateCommitted) == (m.Result != nil), "result must come with state committed, and only then")
 }
@@ -100,6 +136,12 @@ type Confirm struct {
 	ReqID       string  `json:"reqId" wire:"id"`
 	BasisConnID string  `json:"basisConnId" wire:"id"`
 }
+
+// Type implements [Message].
+func (Confirm) Type() string { return "device-resume-confirm" }
+
+// RequestID implements [Request].
+func (m Confirm) RequestID() string { return m.ReqID }
 
 // AcceptedAs says which of a device's two tokens it presented.
 type AcceptedAs string
@@ -121,16 +163,34 @@ type Confirmed struct {
 	GraceExpiresAt  Time       `json:"graceExpiresAt,omitempty" wire:"positive"`
 }
 
+// Type implements [Message].
+func (Confirmed) Type() string { return "device-resume-confirmed" }
+
+// ReplyTo implements [Reply].
+func (m Confirmed) ReplyTo() string { return m.ReqID }
+
 // Revoke disables all of a device's tokens and invites.
 type Revoke struct {
 	ReqID         string `json:"reqId" wire:"id"`
 	RelayDeviceID string `json:"relayDeviceId" wire:"id"`
 }
 
+// Type implements [Message].
+func (Revoke) Type() string { return "device-revoke" }
+
+// RequestID implements [Request].
+func (m Revoke) RequestID() string { return m.ReqID }
+
 // Revoked answers [Revoke].
 type Revoked struct {
 	ReqID string `json:"reqId" wire:"id"`
 }
+
+// Type implements [Message].
+func (Revoked) Type() string { return "device-revoked" }
+
+// ReplyTo implements [Reply].
+func (m Revoked) ReplyTo() string { return m.ReqID }
 
 // ControlError answers any request that failed. Older hosts hang up on one
 // whose ReqID is not pending.
@@ -139,27 +199,8 @@ type ControlError struct {
 	Code  string `json:"code" wire:"id"`
 }
 
-func (InviteCreate) Type() string        { return "invite-create" }
-func (InviteCreated) Type() string       { return "invite-created" }
-func (Install) Type() string             { return "device-credential-install" }
-func (Installed) Type() string           { return "device-credential-installed" }
-func (InstallStatus) Type() string       { return "device-credential-install-status" }
-func (InstallStatusResult) Type() string { return "device-credential-install-status-result" }
-func (Confirm) Type() string             { return "device-resume-confirm" }
-func (Confirmed) Type() string           { return "device-resume-confirmed" }
-func (Revoke) Type() string              { return "device-revoke" }
-func (Revoked) Type() string             { return "device-revoked" }
-func (ControlError) Type() string        { return "control-error" }
+// Type implements [Message].
+func (ControlError) Type() string { return "control-error" }
 
-func (m InviteCreate) RequestID() string  { return m.ReqID }
-func (m Install) RequestID() string       { return m.ReqID }
-func (m InstallStatus) RequestID() string { return m.ReqID }
-func (m Confirm) RequestID() string       { return m.ReqID }
-func (m Revoke) RequestID() string        { return m.ReqID }
-
-func (m InviteCreated) ReplyTo() string       { return m.ReqID }
-func (m Installed) ReplyTo() string           { return m.ReqID }
-func (m InstallStatusResult) ReplyTo() string { return m.ReqID }
-func (m Confirmed) ReplyTo() string           { return m.ReqID }
-func (m Revoked) ReplyTo() string             { return m.ReqID }
-func (m ControlError) ReplyTo() string        { return m.ReqID }
+// ReplyTo implements [Reply].
+func (m ControlError) ReplyTo() string { return m.ReqID }
