@@ -26,9 +26,8 @@ type Hello struct {
 // Handshake is a control socket that has not been acknowledged yet. While one
 // is open, its host is not idle.
 type Handshake struct {
-	table    *Table
-	host     *host
-	removals int
+	table *Table
+	host  *host
 }
 
 // Begin starts a handshake, which the caller must [Handshake.End]. Errors are a
@@ -49,7 +48,7 @@ func (t *Table) Begin(id wire.Host) (*Handshake, error) {
 		return nil, TooManyHandshakes
 	}
 	h.handshakes++
-	return &Handshake{table: t, host: h, removals: h.removals}, nil
+	return &Handshake{table: t, host: h}, nil
 }
 
 // End finishes the handshake, whatever came of it. Call it once.
@@ -75,7 +74,7 @@ func (hs *Handshake) checkLocked(hello Hello) error {
 	switch {
 	case t.draining:
 		return Draining
-	case h.removals != hs.removals:
+	case time.Now().Before(t.removed[h.id.UserID]):
 		return UserRemoved
 	case hello.Epoch < h.knownEpoch, s != nil && hello.Epoch < s.epoch:
 		return WrongCell

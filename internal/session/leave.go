@@ -1,6 +1,7 @@
 package session
 
 import (
+	"maps"
 	"time"
 
 	"example.com/relay/internal/wire"
@@ -50,15 +51,21 @@ func (t *Table) supersededLocked(id wire.Host, epoch int64) *session {
 	return nil
 }
 
-// RemoveUser ends every session and handshake of a user.
+// removedUserMemory outlasts the JWTs that sign-in issued before the removal.
+const removedUserMemory = 10 * time.Minute
+
+// RemoveUser ends every session of a user, and refuses new ones for as long as
+// the user's JWTs may still verify.
 func (t *Table) RemoveUser(userID string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	now := time.Now()
+	maps.DeleteFunc(t.removed, func(_ string, until time.Time) bool { return now.After(until) })
+	t.removed[userID] = now.Add(removedUserMemory)
 	for id, h := range t.hosts {
 		if id.UserID != userID {
 			continue
 		}
-		h.removals++
 		if h.session != nil {
 			h.session.endLocked(UserRemoved)
 		}

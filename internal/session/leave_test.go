@@ -66,7 +66,11 @@ func TestRemoveUser(t *testing.T) {
 		r.RemoveUser(alice.UserID)
 		removed.wantClosed(UserRemoved)
 		r.wantEnd(splice, Cause{wire.ClosePeerDropped, UserRemoved.Name})
+		pass(removedUserMemory - moment)
+		r.refused(alice, hello(), UserRemoved)
 		kept.wantOpen()
+		pass(moment)
+		r.connect(alice, hello())
 	})
 }
 

@@ -29,6 +29,7 @@ type Table struct {
 	arrivals  map[string][]*Arrival
 	fences    map[string]int
 	signedOut map[wire.Host]time.Time
+	removed   map[string]time.Time // until when each removed user is refused
 	lastClaim int64
 	counts    Counts
 	dead      bool
@@ -47,7 +48,6 @@ type host struct {
 	claim      int64         // the highest claim that may hold the seat, or 0
 	doubtful   bool          // that claim got no answer
 	knownEpoch int64         // the highest epoch that the fleet has announced
-	removals   int           // times that its user was removed
 	fence      chan struct{} // closed when the fence is lifted
 }
 
@@ -70,6 +70,7 @@ func NewTable(cfg Config) *Table {
 		arrivals:    make(map[string][]*Arrival),
 		fences:      make(map[string]int),
 		signedOut:   make(map[wire.Host]time.Time),
+		removed:     make(map[string]time.Time),
 		emptied:     make(chan struct{}),
 	}
 	if t.now == nil {
