@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"example.com/relay/internal/director"
+	"example.com/relay/internal/node"
+	"example.com/relay/internal/wire"
+)
+
+type directorCmd struct {
+	Server   serverFlags   `embed:""`
+	Keys     fleetKeyFlags `embed:"" group:"Identity"`
+	Identity identityFlags `embed:"" group:"Identity"`
+	Director directorFlags `embed:"" group:"Regions"`
+}
+
+type directorFlags struct {
+	RegionAliases   []string      `placeholder:"APP=FLEET" help:"Fleet regions that the Orca apps' two names stand for: us-central1=frankfurt,asia-east2=tokyo."`
+	RegionFallbacks []string      `placeholder:"REGION=NEXT:NEXT" help:"Where a region's hosts go when it has no room: tokyo=seoul:oregon,seoul=tokyo."`
+	DefaultRegion   name          `placeholder:"REGION" help:"Region for hosts that state no preference (default: what us-central1 stands for)."`
+	RehomeRetry     time.Duration `default:"30s" help:"How long a busy host waits for its next rehome try."`
+}
+
+func (c *directorCmd) Run(ctx context.Context, con *console) error {
+	cfg, err := fleetMember(con, c.Server, c.Keys)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(c.Identity.apply(&cfg), c.Director.apply(&cfg, c.Server)); err != nil {
+		return err
+	}
+	return c.Server.serve(ctx, con, cfg)
+}
+
+// fleetMember configures a process that is given its database and its fleet key.
+func fleetMember(con *console, server serverFlags, keys fleetKeyFlags) (cfg node.Config, err error) {
+	if cfg, err = server.config(con); err != nil {
+		return cfg, err
+	}
+	if cfg.Database.URL, err = server.Database.url(); err != nil {
+		return cfg, err
+	}
+	cfg.FleetKeys, err = keys.requiredKeys()
+	return cfg, err
+}
+
+func (f directorFlags) apply(cfg *node.Config, server serverFlags) (err error) {
+	if cfg.Store.Fallbacks, err = regionLists("--region-fallbacks", f.RegionFallbacks); err != nil {
+		return err
+	}
+	lists, err := regionLists("--region-aliases", f.RegionAliases)
+	if err != nil {
+		return err
+	}
+	aliases := director.Aliases{}
+	for app, regions := range lists {
+		if len(regions) > 1 {
+			return usagef("--region-aliases: %s can stand for only one region", app)
+		}
+		aliases[app] = regions[0]
+	}
+	cfg.Store.DefaultRegion = cmp.Or(string(f.DefaultRegion), aliases.Region(wire.RegionUS))
+	cfg.Director = &director.Config{
+		Origin: string(server.PublicURL), Aliases: aliases, Transport: cfg.Identity.Transport, NoHostThrottle: server.NoThrottles,
+		RehomeRetry: f.RehomeRetry, Feed: server.feed(), HistoryRetention: server.Retention,
+	}
+	return nil
+}
+
+// regionLists reads entries of the form a=b:c.
+func regionLists(flag string, entries []string) (map[string][]string, error) {
+	lists := map[string][]string{}
+	for _, entry := range entries {
+		if strings.TrimSpace(entry) == "" {
+			continue
+		}
+		key, values, paired := strings.Cut(entry, "=")
+		if !paired {
+			return nil, usagef("%s: %q has no '='; write region=other, with ':' between several and ',' between entries", flag, entry)
+		}
+		var names []string
+		for _, text := range append([]string{key}, strings.Split(values, ":")...) {
+			var region name
+			if err := region.UnmarshalText([]byte(text)); err != nil {
+				return nil, usagef("%s: %w", flag, err)
+			}
+			names = append(names, string(region))
+		}
+		if lists[names[0]] != nil {
+			return nil, usagef("%s: %s is given twice", flag, names[0])
+		}
+		lists[names[0]] = names[1:]
+	}
+	return lists, nil
+}

@@ -1,0 +1,100 @@
+// Command relay runs every role of a Relay fleet, and the tools to operate one.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"example.com/relay/internal/display"
+)
+
+// Exit codes.
+const (
+	exitFailed    = 1 // the command could not do its work
+	exitUsage     = 2 // the command line or a setting is wrong
+	exitUnhealthy = 3 // a check ran, and found something wrong
+)
+
+type commands struct {
+	Director directorCmd `cmd:"" group:"Servers" help:"Run a director, which places hosts on cells."`
+	Cell     cellCmd     `cmd:"" group:"Servers" help:"Run a cell, which splices hosts to their devices."`
+	Migrate  migrateCmd  `cmd:"" group:"Servers" help:"Preview or apply schema changes."`
+}
+
+// console is what a command has of the outside world.
+type console struct {
+	in          io.Reader
+	out, errOut io.Writer
+	// insisted is closed at the second interrupt.
+	insisted <-chan struct{}
+}
+
+// exitError carries an exit code other than exitFailed.
+type exitError struct {
+	code int
+	error
+}
+
+func (e exitError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error {
+	return exitError{exitUsage, fmt.Errorf(format, args...)}
+}
+
+func main() {
+	ctx, interrupt := context.WithCancel(context.Background())
+	signals, insisted := make(chan os.Signal, 2), make(chan struct{})
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-signals
+		interrupt()
+		<-signals
+		close(insisted)
+		signal.Stop(signals)
+	}()
+	tidyEnvironment()
+	os.Exit(run(ctx, os.Args[1:], &console{in: os.Stdin, out: os.Stdout, errOut: os.Stderr, insisted: insisted}))
+}
+
+func newParser(con *console, options ...kong.Option) *kong.Kong {
+	return kong.Must(&commands{}, append([]kong.Option{
+		kong.Name("relay"),
+		kong.Description("A multi-region WebSocket relay for hosts behind NAT and their devices."),
+		kong.DefaultEnvars("RELAY"),
+		kong.Writers(con.out, con.errOut),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
+		durationMapper(),
+	}, options...)...)
+}
+
+func run(ctx context.Context, args []string, con *console) int {
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	helped := false
+	command, err := newParser(con, kong.Exit(func(int) { helped = true })).Parse(args)
+	switch {
+	case helped:
+		return 0
+	case err != nil:
+		err = usagef("%w (see --help)", err)
+	default:
+		command.BindTo(ctx, (*context.Context)(nil))
+		err = command.Run(con)
+	}
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(con.errOut, "relay:", display.Lines(err.Error()))
+	if exit, ok := errors.AsType[exitError](err); ok {
+		return exit.code
+	}
+	return exitFailed
+}

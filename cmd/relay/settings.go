@@ -1,0 +1,155 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+	"os"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/keytext"
+	"example.com/relay/internal/token"
+	"example.com/relay/internal/wire"
+)
+
+// tidyEnvironment drops what an editor or an env file adds to a value, and
+// treats an empty variable as unset.
+func tidyEnvironment() {
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		if !strings.HasPrefix(name, "RELAY_") {
+			continue
+		}
+		// Neither call can fail on a name that is already in the environment.
+		if value = keytext.Decode([]byte(value)); value == "" {
+			_ = os.Unsetenv(name)
+		} else {
+			_ = os.Setenv(name, value)
+		}
+	}
+}
+
+// durationMapper also reads days, spaces and capitals, and refuses negatives.
+func durationMapper() kong.Option {
+	return kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+		var text string
+		if err := ctx.Scan.PopValueInto("duration", &text); err != nil {
+			return err
+		}
+		d, err := parseDuration(text)
+		target.SetInt(int64(d))
+		return err
+	}))
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	tidy := strings.ToLower(strings.Join(strings.Fields(text), ""))
+	if number, inDays := strings.CutSuffix(tidy, "d"); inDays {
+		if days, err := strconv.ParseFloat(number, 64); err == nil {
+			tidy = strconv.FormatFloat(days*24, 'f', -1, 64) + "h"
+		}
+	}
+	d, err := time.ParseDuration(tidy)
+	if err != nil || d < 0 {
+		return 0, fmt.Errorf("%q is not a duration such as 150ms, 30s, 5m, 12h or 7d", text)
+	}
+	return d, nil
+}
+
+// name is the id of a cell or a region, however it was capitalised.
+type name string
+
+func (n *name) UnmarshalText(text []byte) error {
+	*n = name(strings.ToLower(strings.TrimSpace(string(text))))
+	return assignment.CheckName(string(*n))
+}
+
+// origin is a URL with no path, in the form that the apps compare.
+type origin string
+
+func (o *origin) UnmarshalText(text []byte) error {
+	parsed, err := wire.ParseOrigin(string(text))
+	*o = origin(parsed)
+	return err
+}
+
+// secret returns the setting that was given as --flag or in --flag-file.
+func secret(flag, value, file string) (string, error) {
+	if file == "" {
+		return keytext.Decode([]byte(value)), nil
+	}
+	if value != "" {
+		return "", usagef("--%s and --%[1]s-file are both set: give one", flag)
+	}
+	data, err := keytext.ReadFile(file)
+	if err != nil {
+		return "", usagef("--%s-file: %w", flag, err)
+	}
+	if value = keytext.Decode(data); value == "" {
+		return "", usagef("--%s-file: %s is empty", flag, file)
+	}
+	return value, nil
+}
+
+type fleetKeyFlags struct {
+	FleetKey     string `placeholder:"KEY" help:"Secret that signs admin tokens. Give two, with a comma, during a rotation; the first signs."`
+	FleetKeyFile string `placeholder:"FILE" help:"File that holds the fleet key."`
+}
+
+// keys returns nil if none was given.
+func (f fleetKeyFlags) keys() (*token.FleetKeys, error) {
+	text, err := secret("fleet-key", f.FleetKey, f.FleetKeyFile)
+	if err != nil || text == "" {
+		return nil, err
+	}
+	keys, err := token.ParseFleetKeys(text)
+	if err != nil {
+		return nil, usagef("--fleet-key: %w", err)
+	}
+	return keys, nil
+}
+
+func (f fleetKeyFlags) requiredKeys() (*token.FleetKeys, error) {
+	keys, err := f.keys()
+	if err == nil && keys == nil {
+		err = usagef("--fleet-key or --fleet-key-file is required: make one with `relay token --new-fleet-key`")
+	}
+	return keys, err
+}
+
+// transportTrusting trusts the authorities in caFile, if any, beside the system's.
+func transportTrusting(caFile string) (*http.Transport, error) {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConns = 0 // a director keeps a connection to every cell
+	if caFile == "" {
+		return transport, nil
+	}
+	data, err := keytext.ReadFile(caFile)
+	if err != nil {
+		return nil, usagef("--ca-file: %w", err)
+	}
+	blocks, err := keytext.PEM(data)
+	if err != nil || len(blocks) == 0 {
+		return nil, usagef("--ca-file: %s does not hold PEM certificates", caFile)
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	for _, block := range blocks {
+		certificate, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, usagef("--ca-file: %s: %w", caFile, err)
+		}
+		roots.AddCert(certificate)
+	}
+	transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
+	return transport, nil
+}

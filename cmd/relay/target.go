@@ -1,0 +1,91 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"example.com/relay/internal/admin"
+	"example.com/relay/internal/keytext"
+	"example.com/relay/internal/token"
+)
+
+// adminTokenLife only has to cover one call and the skew between two clocks.
+const adminTokenLife = 5 * time.Minute
+
+// targetFlags say which fleet an operator's command is aimed at.
+type targetFlags struct {
+	Dir            string        `placeholder:"DIR" help:"Directory of a running \"relay dev\"; it supplies the rest."`
+	URL            origin        `placeholder:"URL" help:"The director's origin."`
+	AdminToken     string        `placeholder:"TOKEN" help:"Token from \"relay token\", in place of the fleet key."`
+	AdminTokenFile string        `placeholder:"FILE" help:"File that holds the admin token."`
+	Keys           fleetKeyFlags `embed:""`
+	CAFile         string        `name:"ca-file" placeholder:"FILE" help:"Extra PEM authorities to trust."`
+}
+
+// target is a fleet, and the means to reach it.
+type target struct {
+	*admin.Client
+	// keys, issuer and the signing key are set when the flags reveal them.
+	keys           *token.FleetKeys
+	issuer         string
+	signingKeyFile string
+	signingKeyID   string
+}
+
+// devFleet is the part of fleet.json that commands need.
+type devFleet struct {
+	DirectorURL    string `json:"directorUrl"`
+	AdminToken     string `json:"adminToken"`
+	Issuer         string `json:"issuer"`
+	SigningKeyID   string `json:"signingKeyId"`
+	SigningKeyFile string `json:"signingKeyFile"`
+	CAFile         string `json:"caFile"`
+}
+
+func (f targetFlags) resolve() (*target, error) {
+	t := &target{}
+	if f.Dir != "" {
+		data, err := keytext.ReadFile(filepath.Join(f.Dir, "fleet.json"))
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, usagef("--dir: no fleet is running in %s: start one with `relay dev --dir %[1]s`", f.Dir)
+		}
+		var fleet devFleet
+		if err == nil {
+			err = json.Unmarshal([]byte(keytext.Decode(data)), &fleet)
+		}
+		if err != nil {
+			return nil, usagef("--dir: fleet.json: %w", err)
+		}
+		f = targetFlags{URL: origin(fleet.DirectorURL), AdminToken: fleet.AdminToken, CAFile: fleet.CAFile}
+		t.issuer, t.signingKeyFile, t.signingKeyID = fleet.Issuer, fleet.SigningKeyFile, fleet.SigningKeyID
+	}
+	if f.URL == "" {
+		return nil, usagef("--url or --dir is required: say which fleet to ask")
+	}
+	transport, err := transportTrusting(f.CAFile)
+	if err != nil {
+		return nil, err
+	}
+	bearer, err := secret("admin-token", f.AdminToken, f.AdminTokenFile)
+	if err != nil {
+		return nil, err
+	}
+	if t.keys, err = f.Keys.keys(); err != nil {
+		return nil, err
+	}
+	t.Client = &admin.Client{URL: string(f.URL), HTTP: &http.Client{Transport: transport}, Token: func() (string, error) {
+		switch {
+		case bearer != "":
+			return strings.TrimSpace(strings.TrimPrefix(bearer, "Bearer ")), nil
+		case t.keys != nil:
+			return t.keys.Sign(token.RoleOperator, adminTokenLife)
+		}
+		return "", usagef("--fleet-key-file, --fleet-key or --admin-token is required")
+	}}
+	return t, nil
+}

@@ -1,0 +1,160 @@
+// Package admin is the operator's side of a director: the routes under
+// /v1/admin/, the status page, and a client for the routes.
+//
+// Every route takes a token signed with the fleet key. Monitors may read;
+// only operators may change anything, and each change is logged.
+package admin
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/labstack/echo/v4"
+	"github.com/rs/zerolog"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/edge"
+	"example.com/relay/internal/feed"
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/telemetry"
+	"example.com/relay/internal/token"
+	"example.com/relay/rehome"
+)
+
+// Prefix starts the path of every admin route.
+const Prefix = "/v1/admin"
+
+const (
+	defaultListLimit = 100
+	maxListLimit     = 1000
+)
+
+// Config holds what the routes read and change.
+type Config struct {
+	DB      pg.Sender
+	Store   *assignment.Store
+	Keys    *token.FleetKeys
+	Metrics *telemetry.Metrics
+	Feed    feed.Config
+	Log     zerolog.Logger
+}
+
+// API serves the admin routes.
+type API struct {
+	cfg     Config
+	rehomes *rehome.Store
+	status  *statusCache
+}
+
+// New returns the routes of one director.
+func New(cfg Config) *API {
+	a := &API{cfg: cfg, rehomes: rehome.NewStore(cfg.DB, cfg.Store)}
+	a.status = newStatusCache(a.readFleet)
+	return a
+}
+
+// Mount adds the admin routes and the status page.
+func (a *API) Mount(e *echo.Echo) {
+	readers := edge.RequireRole(a.cfg.Keys, token.RoleOperator, token.RoleMonitor)
+	for path, handler := range map[string]echo.HandlerFunc{
+		"/fleet":           a.fleet,
+		"/seats":           a.seats,
+		"/hosts":           a.hosts,
+		"/moves":           a.moves,
+		"/events":          a.events,
+		"/rehome":          a.rehomeStatus,
+		"/rehome/preview":  a.rehomePreview,
+		"/rehome/outcomes": a.rehomeOutcomes,
+	} {
+		e.GET(Prefix+path, handler, readers, translateErrors)
+	}
+	writing := []echo.MiddlewareFunc{edge.RequireRole(a.cfg.Keys, token.RoleOperator), translateErrors, a.logChange}
+	for path, handler := range map[string]echo.HandlerFunc{
+		"/cells/:id/admission": a.admitCell,
+		"/cells/:id/drain":     a.drainCell,
+		"/cells/:id/hold":      a.holdCell,
+		"/cells/:id/settings":  a.changeCell,
+		"/moves":               a.moveHost,
+		"/rehome":              a.setRehome,
+	} {
+		e.POST(Prefix+path, handler, writing...)
+	}
+	e.DELETE(Prefix+"/cells/:id", a.removeCell, writing...)
+	mountPage(e)
+}
+
+// problem is the body of a refusal. Message says more to a caller who has shown
+// a token than the edge says to strangers.
+type problem struct {
+	Code    string `json:"error"`
+	Message string `json:"message,omitempty"`
+}
+
+func translateErrors(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		c.Response().Header().Set("Cache-Control", "no-store")
+		err := next(c)
+		refusal, refused := errors.AsType[pg.Refusal](err)
+		_, answered := errors.AsType[edge.Error](err)
+		switch {
+		case err == nil || answered:
+			return err
+		case errors.Is(err, assignment.ErrInvalid) || errors.Is(err, pg.ErrUnstorableText):
+			return c.JSON(http.StatusBadRequest, problem{Code: "invalid_request", Message: err.Error()})
+		case refused && !errors.Is(err, pg.ErrRowBusy):
+			return edge.Error{Status: http.StatusConflict, Code: string(refusal)}
+		}
+		return edge.Error{Status: http.StatusServiceUnavailable, Code: codeDatabaseUnavailable, RetryAfter: retryAfter, Cause: err}
+	}
+}
+
+func (a *API) logChange(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		err := next(c)
+		if err == nil {
+			a.cfg.Log.Info().Str("event", "orca_relay_admin_change").Str("method", c.Request().Method).
+				Str("route", c.Path()).Str("targetCellId", c.Param("id")).Msg("an operator changed the fleet")
+		}
+		return err
+	}
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w %s", assignment.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// intParam reads a query parameter from 0 to most.
+func intParam(c echo.Context, name string, absent, most int64) (int64, error) {
+	text := c.QueryParam(name)
+	if text == "" {
+		return absent, nil
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 || n > most {
+		return 0, invalid("%s: must be a whole number from 0 to %d", name, most)
+	}
+	return n, nil
+}
+
+// Done is the reply of a change that has nothing to report.
+type Done struct {
+	OK bool `json:"ok"`
+}
+
+func done(c echo.Context, err error) error {
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, Done{OK: true})
+}
+
+// convert maps a list, and gives [] in JSON for an empty one.
+func convert[From, To any](list []From, each func(From) To) []To {
+	out := make([]To, len(list))
+	for i, item := range list {
+		out[i] = each(item)
+	}
+	return out
+}

@@ -1,0 +1,88 @@
+package admin
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+)
+
+const (
+	clientTimeout = 15 * time.Second
+	maxReplyBytes = 64 << 20
+)
+
+// Client calls a director's admin routes.
+type Client struct {
+	// URL is the director's origin.
+	URL string
+	// Token returns the bearer token for a call.
+	Token func() (string, error)
+	// HTTP defaults to http.DefaultClient.
+	HTTP *http.Client
+}
+
+// RefusedError is a reply other than 200.
+type RefusedError struct {
+	Status  int
+	Code    string
+	Message string
+}
+
+func (r *RefusedError) Error() string {
+	return cmp.Or(r.Message, r.Code, fmt.Sprintf("the server answered %d; is this a director's URL?", r.Status))
+}
+
+// Get reads the route at Prefix+path.
+func Get[Reply any](ctx context.Context, c *Client, path string) (Reply, error) {
+	return call[Reply](ctx, c, http.MethodGet, path, nil)
+}
+
+// Delete removes what is at Prefix+path.
+func Delete(ctx context.Context, c *Client, path string) error {
+	_, err := call[Done](ctx, c, http.MethodDelete, path, nil)
+	return err
+}
+
+// Post sends body to the route at Prefix+path.
+func Post[Reply, Body any](ctx context.Context, c *Client, path string, body Body) (reply Reply, err error) {
+	text, err := json.Marshal(body)
+	if err != nil {
+		return reply, err
+	}
+	return call[Reply](ctx, c, http.MethodPost, path, text)
+}
+
+func call[Reply any](ctx context.Context, c *Client, method, path string, body []byte) (reply Reply, err error) {
+	bearer, err := c.Token()
+	if err != nil {
+		return reply, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, clientTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, c.URL+Prefix+path, bytes.NewReader(body))
+	if err != nil {
+		return reply, err
+	}
+	req.Header.Set("Authorization", "Bearer "+bearer)
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := cmp.Or(c.HTTP, http.DefaultClient).Do(req)
+	if err != nil {
+		return reply, err
+	}
+	defer resp.Body.Close()
+	decoder := json.NewDecoder(io.LimitReader(resp.Body, maxReplyBytes))
+	if resp.StatusCode != http.StatusOK {
+		var p problem
+		_ = decoder.Decode(&p) // a proxy's error page has no code, and the status still tells
+		return reply, &RefusedError{Status: resp.StatusCode, Code: p.Code, Message: p.Message}
+	}
+	if err := decoder.Decode(&reply); err != nil {
+		return reply, fmt.Errorf("%s did not answer as a director does: %w", c.URL, err)
+	}
+	return reply, nil
+}

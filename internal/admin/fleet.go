@@ -1,0 +1,167 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/labstack/echo/v4"
+	"golang.org/x/sync/errgroup"
+
+	"example.com/relay/assignment"
+)
+
+const movesInFlightShown = 20
+
+// Fleet answers GET /v1/admin/fleet.
+type Fleet struct {
+	// Stale means that the database did not answer in time, for Cause. The cells
+	// are then those of the last snapshot, and what changes fast is null.
+	Stale bool   `json:"stale"`
+	Cause string `json:"cause,omitempty"`
+	// AgeMs is null if no snapshot has ever been read.
+	AgeMs *Millis `json:"ageMs"`
+	Cells []Cell  `json:"cells"`
+	// Depths is null when unknown, and empty when nothing moves.
+	Depths []Depth `json:"depths"`
+	// Moves are the first few unfinished ones; null when unknown.
+	Moves  []Move        `json:"moves"`
+	Rehome *RehomeStatus `json:"rehome"`
+	// DirectorHolds are those of the director that answered.
+	DirectorHolds []Hold `json:"directorHolds"`
+}
+
+// Cell is one cell's state and load.
+type Cell struct {
+	ID     assignment.CellID `json:"id"`
+	Origin string            `json:"origin"`
+	Region string            `json:"region"`
+	// Health is live, unready, unreachable, silent or dead.
+	Health         string           `json:"health"`
+	Enabled        bool             `json:"enabled"`
+	Admission      assignment.State `json:"admission"`
+	Generation     int64            `json:"generation"`
+	Draining       bool             `json:"draining"`
+	Held           bool             `json:"held"`
+	Capacity       int              `json:"capacity"`
+	Reserved       int              `json:"reserved"`
+	HardCap        int              `json:"hardCap"`
+	Connections    int              `json:"connections"`
+	Controls       int              `json:"controls"`
+	Splices        int              `json:"splices"`
+	HeartbeatAgeMs Millis           `json:"heartbeatAgeMs"`
+	FeedLagMs      *Millis          `json:"feedLagMs"`
+	// Holds are those that the cell's process took, over about ten minutes.
+	Holds []Hold `json:"holds"`
+}
+
+// HealthLive is the Health of a cell with nothing wrong.
+const HealthLive = "live"
+
+// Hold is the longest of a site's holds over a few seconds.
+type Hold struct {
+	At    time.Time `json:"at"`
+	Site  string    `json:"site"`
+	MaxMs float64   `json:"maxMs"`
+	Count int64     `json:"count"`
+}
+
+// Depth counts one source cell's moves in one state.
+type Depth struct {
+	SourceCellID assignment.CellID    `json:"sourceCellId"`
+	State        assignment.MoveState `json:"state"`
+	Count        int64                `json:"count"`
+	OldestMs     Millis               `json:"oldestMs"`
+}
+
+func (a *API) fleet(c echo.Context) error {
+	fleet := a.status.get(c.Request().Context())
+	fleet.DirectorHolds = convert(a.cfg.Metrics.RecentHolds(), toHold)
+	return c.JSON(http.StatusOK, fleet)
+}
+
+func (a *API) readFleet(ctx context.Context) (Fleet, error) {
+	var fleet Fleet
+	cells, err := a.cfg.Store.Inventory(ctx)
+	if err != nil {
+		return fleet, err
+	}
+	var vitals []assignment.Vitals
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() (err error) {
+		vitals, err = a.cfg.Store.Vitals(ctx)
+		return err
+	})
+	g.Go(func() error {
+		depths, err := a.cfg.Store.Depths(ctx)
+		fleet.Depths = convert(depths, func(d assignment.Depth) Depth { return Depth{d.Source, d.State, d.Count, ToMillis(d.Oldest)} })
+		return err
+	})
+	g.Go(func() error {
+		moves, err := a.cfg.Store.Moves(ctx, assignment.MoveFilter{Limit: movesInFlightShown})
+		fleet.Moves = convert(moves, toMove)
+		return err
+	})
+	g.Go(func() error {
+		status, err := a.rehomes.Status(ctx)
+		fleet.Rehome = new(a.toRehomeStatus(status, cells))
+		return err
+	})
+	if err := g.Wait(); err != nil {
+		return Fleet{}, err
+	}
+	fleet.Cells = convert(cells, func(c assignment.Cell) Cell { return toCell(c, vitals) })
+	return fleet, nil
+}
+
+func toCell(c assignment.Cell, vitals []assignment.Vitals) Cell {
+	cell := Cell{
+		ID: c.ID, Origin: c.Origin, Region: c.Region, Health: health(c), Enabled: c.Enabled,
+		Admission: c.Admission, Generation: c.Generation, Draining: c.Draining, Held: c.Held,
+		Capacity: c.Capacity, Reserved: c.Reserved, HardCap: c.HardCap,
+		Connections: c.Connections, Controls: c.Controls, Splices: c.Splices,
+		HeartbeatAgeMs: ToMillis(c.HeartbeatAge), Holds: []Hold{},
+	}
+	if i := slices.IndexFunc(vitals, func(v assignment.Vitals) bool { return v.Cell == c.ID }); i >= 0 {
+		cell.Holds = convert(vitals[i].Holds, toHold)
+		if !c.Late {
+			cell.FeedLagMs = (*Millis)(vitals[i].FeedLagMs)
+		}
+	}
+	return cell
+}
+
+func health(c assignment.Cell) string {
+	switch {
+	case c.Dead:
+		return "dead"
+	case !c.Ready:
+		return "unready"
+	case c.Late:
+		return "silent"
+	case c.Unreachable:
+		return "unreachable"
+	}
+	return HealthLive
+}
+
+func toHold(h assignment.HoldPeak) Hold {
+	return Hold{At: h.At, Site: string(h.Site), MaxMs: float64(h.Max.Microseconds()) / 1000, Count: h.Count}
+}
+
+// SeatCount is one entry of GET /v1/admin/seats. The two counts must be equal.
+type SeatCount struct {
+	CellID   assignment.CellID `json:"cellId"`
+	Reserved int               `json:"reserved"`
+	Seats    int               `json:"seats"`
+}
+
+// seats is a route of its own because its cost grows with the number of seats.
+func (a *API) seats(c echo.Context) error {
+	counts, err := a.cfg.Store.CountSeats(c.Request().Context())
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, convert(counts, func(n assignment.SeatCount) SeatCount { return SeatCount{n.Cell, n.Reserved, n.Seats} }))
+}

@@ -1,0 +1,120 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/labstack/echo/v4"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/edge"
+	"example.com/relay/rehome"
+)
+
+// RehomeControl is the body of POST /v1/admin/rehome. Generation is the one that
+// the caller has seen; other keys that are left out stay as they are.
+type RehomeControl struct {
+	Generation         int64     `json:"generation"`
+	Enabled            bool      `json:"enabled"`
+	CohortPercent      int       `json:"cohortPercent"`
+	NotBefore          time.Time `json:"notBefore"`
+	RatePerMinute      int       `json:"ratePerMinute"`
+	MaxOpen            int       `json:"maxOpen"`
+	PreferenceMaxAgeMs Millis    `json:"preferenceMaxAgeMs"`
+	HostCooldownMs     Millis    `json:"hostCooldownMs"`
+}
+
+// RehomeStatus answers GET and POST /v1/admin/rehome.
+type RehomeStatus struct {
+	RehomeControl
+	// Closed is why no rehome may start now, if none may.
+	Closed rehome.Reason `json:"closed,omitempty"`
+	// Unsafe is the failing part of the fleet check, if any.
+	Unsafe      string     `json:"unsafe,omitempty"`
+	Open        int        `json:"open"`
+	Failures    int        `json:"failures"`
+	PausedUntil *time.Time `json:"pausedUntil,omitempty"`
+}
+
+func toRehomeControl(c rehome.Control) RehomeControl {
+	return RehomeControl{
+		Generation: c.Generation, Enabled: c.Enabled, CohortPercent: c.CohortPercent, NotBefore: c.NotBefore.UTC(),
+		RatePerMinute: c.RatePerMinute, MaxOpen: c.MaxOpen,
+		PreferenceMaxAgeMs: ToMillis(c.PreferenceMaxAge), HostCooldownMs: ToMillis(c.HostCooldown),
+	}
+}
+
+func (a *API) toRehomeStatus(s rehome.Status, cells assignment.Inventory) RehomeStatus {
+	status := RehomeStatus{
+		RehomeControl: toRehomeControl(s.Control), Closed: s.Closed(),
+		Unsafe: rehome.FleetCheck(cells, a.cfg.Metrics.Safety()), Open: s.Open, Failures: s.Failures,
+	}
+	if status.Closed == "" && status.Unsafe != "" {
+		status.Closed = rehome.FleetSafety
+	}
+	if s.PausedUntil.After(s.Now) {
+		status.PausedUntil = &s.PausedUntil
+	}
+	return status
+}
+
+func (a *API) readRehome(ctx context.Context) (RehomeStatus, error) {
+	cells, err := a.cfg.Store.RecentInventory(ctx)
+	if err != nil {
+		return RehomeStatus{}, err
+	}
+	status, err := a.rehomes.Status(ctx)
+	return a.toRehomeStatus(status, cells), err
+}
+
+func (a *API) rehomeStatus(c echo.Context) error {
+	status, err := a.readRehome(c.Request().Context())
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, status)
+}
+
+func (a *API) setRehome(c echo.Context) error {
+	ctx := c.Request().Context()
+	current, err := a.rehomes.Status(ctx)
+	if err != nil {
+		return err
+	}
+	body := toRehomeControl(current.Control)
+	body.Generation = 0
+	switch err := edge.ReadJSON(c, &body); {
+	case err != nil:
+		return err
+	case body.Generation < 1:
+		return invalid("rehome control: generation is required")
+	case body.Generation != current.Generation:
+		return rehome.ErrGeneration
+	}
+	err = a.rehomes.SetControl(ctx, rehome.Control{
+		Generation: body.Generation, Enabled: body.Enabled, CohortPercent: body.CohortPercent, NotBefore: body.NotBefore,
+		RatePerMinute: body.RatePerMinute, MaxOpen: body.MaxOpen,
+		PreferenceMaxAge: body.PreferenceMaxAgeMs.Duration(), HostCooldown: body.HostCooldownMs.Duration(),
+	})
+	if err != nil {
+		return err
+	}
+	return a.rehomeStatus(c)
+}
+
+func (a *API) rehomePreview(c echo.Context) error {
+	counts, err := a.rehomes.Preview(c.Request().Context(), a.cfg.Metrics.Safety())
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, counts)
+}
+
+func (a *API) rehomeOutcomes(c echo.Context) error {
+	rows, err := a.rehomes.Outcomes(c.Request().Context())
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, rows)
+}

@@ -1,0 +1,172 @@
+// Package node wires a director, a cell or both onto one listener, with the pool,
+// keys and metrics that they share, and starts and stops them in order.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/labstack/echo/v4"
+	"github.com/rs/zerolog"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/admin"
+	"example.com/relay/internal/cell"
+	"example.com/relay/internal/director"
+	"example.com/relay/internal/edge"
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/telemetry"
+	"example.com/relay/internal/token"
+)
+
+// Config describes a process. Director and Cell choose its roles; the node fills
+// in the fields of theirs that it shares.
+type Config struct {
+	Director *director.Config
+	Cell     *cell.Config
+
+	Database  pg.Config
+	Store     assignment.Config
+	Identity  token.VerifierConfig
+	FleetKeys *token.FleetKeys
+	Limits    edge.AddressLimits
+	Serve     edge.ServeConfig
+	Log       zerolog.Logger
+
+	// Extend, if set, adds routes to a director, and returns their sweeps.
+	Extend func(Shared) ([]director.Sweep, error)
+
+	// NoMigrate refuses an outdated schema in place of migrating it.
+	NoMigrate     bool
+	DatabaseWait  time.Duration // for the database to come up at start; default 30 s
+	DrainTimeout  time.Duration // default 60 s
+	MetricsPeriod time.Duration // default 30 s
+}
+
+// Shared is what a node's roles have in common.
+type Shared struct {
+	Echo      *echo.Echo
+	DB        *pg.DB
+	Store     *assignment.Store
+	Metrics   *telemetry.Metrics
+	Limiter   *edge.AddressLimiter
+	FleetKeys *token.FleetKeys
+	Log       zerolog.Logger
+}
+
+// Node is one process's roles. It runs once.
+type Node struct {
+	Shared
+	cfg      Config
+	verifier *token.Verifier
+	director *director.Director
+	admin    *admin.API
+	cell     *cell.Cell
+
+	aborted context.Context
+	abort   context.CancelFunc
+}
+
+// New validates cfg. The caller must call Run or Close.
+func New(ctx context.Context, cfg Config) (*Node, error) {
+	if cfg.Director == nil && cfg.Cell == nil {
+		return nil, errors.New("a node needs a role")
+	}
+	cfg.DatabaseWait = cmp.Or(cfg.DatabaseWait, 30*time.Second)
+	cfg.DrainTimeout = cmp.Or(cfg.DrainTimeout, time.Minute)
+	identity := cfg.identity()
+	n := &Node{cfg: cfg, Shared: Shared{Metrics: telemetry.New(identity), FleetKeys: cfg.FleetKeys}}
+	fields := cfg.Log.With().Str("role", identity.Role)
+	if identity.CellID != "" {
+		fields = fields.Str("cellId", identity.CellID)
+	}
+	n.Log = fields.Logger()
+	n.Echo = edge.NewEcho(n.Log, n.Metrics)
+
+	var err error
+	cfg.Identity.Log = n.Log
+	if n.verifier, err = token.NewVerifier(cfg.Identity); err != nil {
+		return nil, err
+	}
+	if n.Limiter, err = edge.NewAddressLimiter(cfg.Limits); err != nil {
+		return nil, err
+	}
+	cfg.Database.Metrics = n.Metrics
+	if n.DB, err = pg.Open(ctx, cfg.Database); err != nil {
+		return nil, err
+	}
+	n.Store = assignment.NewStore(n.DB, cfg.Store)
+	if err := errors.Join(n.addCell(), n.addDirector()); err != nil {
+		n.Close()
+		return nil, err
+	}
+	edge.MountProbes(n.Echo, n.Ready)
+	n.aborted, n.abort = context.WithCancel(context.Background())
+	return n, nil
+}
+
+func (cfg Config) identity() telemetry.Identity {
+	if cfg.Cell == nil {
+		return telemetry.Identity{Role: "director"}
+	}
+	identity := telemetry.Identity{Role: "cell", CellID: string(cfg.Cell.ID), Region: cfg.Cell.Region}
+	if cfg.Director != nil {
+		identity.Role = "all"
+	}
+	return identity
+}
+
+func (n *Node) addCell() (err error) {
+	if n.cfg.Cell == nil {
+		refuseCellRoutes(n.Echo)
+		return nil
+	}
+	cfg := *n.cfg.Cell
+	cfg.DB, cfg.Assignments, cfg.Verifier, cfg.Metrics = n.DB, n.Store, n.verifier, n.Metrics
+	cfg.Log, cfg.FleetKeys, cfg.Limiter = n.Log, n.FleetKeys, n.Limiter
+	if n.cell, err = cell.New(cfg); err == nil {
+		n.cell.Mount(n.Echo)
+	}
+	return err
+}
+
+func (n *Node) addDirector() (err error) {
+	if n.cfg.Director == nil {
+		refuseDirectorRoutes(n.Echo)
+		return nil
+	}
+	cfg := *n.cfg.Director
+	cfg.DB, cfg.Assignments, cfg.Verifier, cfg.Metrics = n.DB, n.Store, n.verifier, n.Metrics
+	cfg.Log, cfg.FleetKeys, cfg.Limiter = n.Log, n.FleetKeys, n.Limiter
+	if n.cfg.Cell != nil {
+		cfg.Transport = ownCell{origin: n.cfg.Cell.Origin, handler: n.Echo, others: cmp.Or(cfg.Transport, http.DefaultTransport)}
+	}
+	if n.cfg.Extend != nil {
+		sweeps, err := n.cfg.Extend(n.Shared)
+		if err != nil {
+			return err
+		}
+		cfg.Sweeps = append(sweeps, cfg.Sweeps...)
+	}
+	if n.director, err = director.New(cfg); err != nil {
+		return err
+	}
+	n.director.Mount(n.Echo)
+	if n.cfg.Cell == nil {
+		n.director.MountSocket(n.Echo)
+	}
+	n.admin = admin.New(admin.Config{DB: n.DB, Store: n.Store, Keys: n.FleetKeys, Metrics: n.Metrics, Feed: cfg.Feed, Log: n.Log})
+	n.admin.Mount(n.Echo)
+	return nil
+}
+
+// Ready reports whether every role can take new work.
+func (n *Node) Ready() bool {
+	return (n.director == nil || n.director.Ready()) && (n.cell == nil || n.cell.Ready())
+}
+
+// Close releases a node that will not be run.
+func (n *Node) Close() { n.DB.Close() }
