@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/google/uuid"
+
 	"example.com/relay/holdsamples"
 	"example.com/relay/internal/pg"
 )
@@ -33,6 +35,8 @@ type admission struct {
 	draining     bool
 	pace, grace  time.Duration
 	held         bool
+	// askedBy, if set, is the incarnation that must still be running.
+	askedBy uuid.UUID
 }
 
 const (
@@ -54,6 +58,11 @@ const (
 			RETURNING clock_timestamp() AS locked_at
 		)
 		SELECT relay_held(max(locked_at), $9) FROM changed`
+
+	// The share lock orders this with a start of the cell, which undoes it.
+	requireIncarnationSQL = `
+		WITH running AS (SELECT FROM relay_cell_heartbeats WHERE cell_id = $1 AND incarnation = $2 FOR SHARE)
+		SELECT relay_require(count(*) = 1, $3) FROM running`
 
 	// A move that is locked is being started or ended, and needs no new time.
 	repaceDrainSQL = `
@@ -98,6 +107,9 @@ func (s *Store) tryAdmission(ctx context.Context, cell CellID, expected int64, e
 		return nil
 	}
 	f := pg.NewFlight("change-admission", pg.Request)
+	if a.askedBy != uuid.Nil {
+		f.Exec(requireIncarnationSQL, cell, a.askedBy, ErrReplaced)
+	}
 	f.Exec(appendAdmissionSQL, cell, a.state, a.generation+1, a.draining, a.held)
 	f.Hold(holdsamples.Admission, writeAdmissionSQL,
 		cell, a.generation, a.state, a.restartState, a.draining, a.pace, a.grace, a.held, ErrGeneration)
@@ -110,6 +122,7 @@ func (s *Store) tryAdmission(ctx context.Context, cell CellID, expected int64, e
 	// The earlier drain's moves follow the new pace. If the drain is over, that
 	// is at once, and the worker that claims them cancels them.
 	repace := pg.NewFlight("repace-drain", pg.Request)
+	repace.Exec(byIndexSQL)
 	repace.Exec(repaceDrainSQL, cell, a.pace, a.grace)
 	return s.db.Send(ctx, repace)
 }
@@ -149,6 +162,9 @@ type Drain struct {
 	UntilRestart bool
 	// Generation, unless 0, is the admission generation that the caller expects.
 	Generation int64
+	// Incarnation, if set, is the cell process that asks. One that has been
+	// replaced gets ErrReplaced, and does not drain its successor.
+	Incarnation uuid.UUID
 }
 
 // DrainCell closes a cell's admission. Directors then queue and start the moves.
@@ -167,6 +183,7 @@ func (s *Store) DrainCell(ctx context.Context, d Drain) error {
 			a.restartState = new(a.state)
 		}
 		a.state, a.draining, a.pace, a.grace = ExistingOnly, true, d.Pace, d.Grace
+		a.askedBy = d.Incarnation
 		return true
 	})
 }

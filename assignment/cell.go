@@ -46,6 +46,7 @@ const (
 
 	insertHealthSQL = `INSERT INTO relay_cell_health (cell_id) VALUES ($1) ON CONFLICT DO NOTHING`
 
+	// A capacity below the seats in use is not recorded, so the next start tries it again.
 	registerCellSQL = `
 		WITH cell AS (
 			INSERT INTO relay_cells AS c (cell_id, origin, region, capacity, configured_capacity)
@@ -54,7 +55,8 @@ const (
 				origin = excluded.origin, region = excluded.region,
 				capacity = CASE WHEN c.configured_capacity = excluded.capacity THEN c.capacity
 					ELSE greatest(excluded.capacity, c.reserved) END,
-				configured_capacity = CASE WHEN excluded.capacity >= c.reserved THEN excluded.capacity ELSE 0 END
+				configured_capacity = CASE WHEN c.configured_capacity = excluded.capacity OR excluded.capacity >= c.reserved
+					THEN excluded.capacity ELSE 0 END
 			RETURNING cell_id, clock_timestamp() AS locked_at
 		), admission AS (
 			INSERT INTO relay_cell_admission (cell_id) SELECT cell_id FROM cell ON CONFLICT DO NOTHING
@@ -67,6 +69,10 @@ const (
 func (s *Store) Register(ctx context.Context, r Registration) error {
 	if err := errors.Join(CheckName(string(r.Cell)), CheckName(r.Region), checkCapacity(r.Capacity)); err != nil {
 		return fmt.Errorf("register cell: %w", err)
+	}
+	if r.HardCap <= RebindReserve {
+		return fmt.Errorf("register cell: %w connection hard cap %d: must be over %d, which are kept for rebinds",
+			ErrInvalid, r.HardCap, RebindReserve)
 	}
 	if origin, err := wire.ParseOrigin(r.Origin); err != nil || origin != r.Origin {
 		return fmt.Errorf("register cell: %w origin %q: not in canonical form", ErrInvalid, r.Origin)

@@ -58,10 +58,12 @@ type Move struct {
 
 const (
 	// The decision's age is the control row's to judge, at dispatch.
-	queueRehomeSQL = `
+	insertRehomeSQL = `
 		INSERT INTO relay_moves (user_id, host_id, kind, source_cell_id, source_epoch)
 		SELECT user_id, host_id, 'rehome', cell_id, epoch
-		FROM relay_assignments a JOIN relay_seats USING (user_id, host_id, cell_id)
+		FROM relay_assignments a JOIN relay_seats USING (user_id, host_id, cell_id)`
+
+	queueRehomeSQL = insertRehomeSQL + `
 		WHERE user_id = $1 AND host_id = $2 AND a.wanted_region IS NOT NULL
 		ON CONFLICT DO NOTHING`
 
@@ -113,7 +115,7 @@ const (
 // MoveHost queues a manual move, in place of any move that is still queued. An
 // empty target means any other cell, in the same region if possible.
 func (s *Store) MoveHost(ctx context.Context, host Host, target CellID, grace time.Duration) (id uuid.UUID, err error) {
-	if err := checkGrace(grace); err != nil {
+	if err := cmp.Or(checkHost(host), checkGrace(grace)); err != nil {
 		return id, err
 	}
 	if target != "" {
@@ -172,6 +174,8 @@ func (s *Store) CancelMove(ctx context.Context, m Move, cause string) error {
 	f := pg.NewFlight("cancel-move", pg.Background)
 	AddHostLock(f, m.Host)
 	f.Exec(cancelMoveSQL, m.Host.UserID, m.Host.HostID, m.ID, cause, ErrMoveUnderWay)
+	// The cancelled move may have replaced a rehome.
+	f.Exec(queueRehomeSQL, m.Host.UserID, m.Host.HostID)
 	return s.db.Send(ctx, f)
 }
 
@@ -201,10 +205,13 @@ func (s *Store) StartMove(ctx context.Context, m Move) error {
 	}
 	source, _ := inv.Find(m.Source)
 	err = s.startOnAny(ctx, m, inv, source)
-	if !errors.Is(err, errMoveObsolete) {
+	cause := "obsolete"
+	if errors.Is(err, errTargetDead) {
+		cause = "target-dead"
+	} else if !errors.Is(err, errMoveObsolete) {
 		return err
 	}
-	if err := s.CancelMove(ctx, m, "obsolete"); !errors.Is(err, ErrMoveUnderWay) {
+	if err := s.CancelMove(ctx, m, cause); !errors.Is(err, ErrMoveUnderWay) {
 		return err
 	}
 	return nil
@@ -219,8 +226,13 @@ func (s *Store) startOnAny(ctx context.Context, m Move, inv Inventory, source Ce
 		}
 	}
 	if m.Target != "" {
-		target, found := inv.Find(m.Target)
-		if !found || !target.Healthy() {
+		target, found, err := s.cell(ctx, m.Target, Cell.Healthy)
+		switch {
+		case err != nil:
+			return err
+		case !found || target.Dead:
+			return errTargetDead
+		case !target.Healthy():
 			return ErrNotAdmitting
 		}
 		return s.startOn(ctx, m, source, target)

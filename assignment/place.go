@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"example.com/relay/holdsamples"
@@ -82,8 +81,8 @@ const (
 )
 
 func (s *Store) locate(ctx context.Context, host Host) (location, error) {
-	if err := host.Validate(); err != nil {
-		return location{}, fmt.Errorf("%w host: %w", ErrInvalid, err)
+	if err := checkHost(host); err != nil {
+		return location{}, err
 	}
 	var at location
 	f := pg.NewFlight("locate-host", pg.Request)
@@ -172,7 +171,6 @@ func (s *Store) place(ctx context.Context, p placement) (Grant, error) {
 		if err != nil {
 			return failed, err
 		}
-		since = time.Now()
 		misses := 0
 		for target := range s.candidates(inv, p.region) {
 			grant, err := s.placeOn(ctx, p, inv, target)
@@ -193,6 +191,7 @@ func (s *Store) place(ctx context.Context, p placement) (Grant, error) {
 		if busy != nil {
 			return failed, busy
 		}
+		since = time.Now()
 	}
 	return failed, ErrCapacityExhausted
 }

@@ -80,8 +80,12 @@ func moveColumns(m *Move) []any {
 // Claim takes up to limit ready moves, an equal share from each cell whose turn
 // it is, oldest first. The result alternates between cells.
 func (q *Queue) Claim(ctx context.Context, limit int) ([]Move, error) {
+	if limit < 1 {
+		return nil, nil
+	}
 	var sources []CellID
 	list := pg.NewFlight("list-ready-cells", pg.Background)
+	list.Exec(byIndexSQL)
 	list.Query(collect(&sources, func(c *CellID) []any { return []any{c} }), listReadySQL, q.name, q.after, limit+1)
 	if err := q.store.db.Send(ctx, list); err != nil || len(sources) == 0 {
 		return nil, err
@@ -95,6 +99,7 @@ func (q *Queue) Claim(ctx context.Context, limit int) ([]Move, error) {
 	}
 	var moves []Move
 	claim := pg.NewFlight("claim-moves", pg.Background)
+	claim.Exec(byIndexSQL)
 	claim.Query(collect(&moves, moveColumns), claimMovesSQL, q.name, names(sources), limit/len(sources), q.store.cfg.MoveClaim)
 	err := q.store.db.Send(ctx, claim)
 	return moves, err
@@ -121,6 +126,7 @@ func (s *Store) Postpone(ctx context.Context, list ...Postponement) error {
 		ids[i], causes[i], readyAt[i], delays[i] = p.Move.ID.String(), p.Cause, p.Move.ReadyAt, p.Delay.Milliseconds()
 	}
 	f := pg.NewFlight("postpone-moves", pg.Background)
+	f.Exec(byIndexSQL)
 	f.Exec(postponeSQL, users, hosts, ids, readyAt, delays, causes)
 	return s.db.Send(ctx, f)
 }

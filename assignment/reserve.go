@@ -56,7 +56,7 @@ const (
 			JOIN relay_cell_admission a USING (cell_id)
 			JOIN relay_cell_heartbeats b USING (cell_id)
 			WHERE c.cell_id = $1 AND c.enabled AND a.state = ANY ($2::text[]) AND a.drain_started_at IS NULL
-				AND c.reserved < c.capacity
+				AND c.reserved + current_setting('relay.seats')::integer <= c.capacity
 				AND c.reserved + greatest(b.connections - b.controls, 0) < b.hard_cap - $3::integer
 			FOR UPDATE OF c, a`
 	reserveUpdateSQL = `

@@ -27,8 +27,17 @@ type Claim struct {
 const (
 	requireAssignedSQL = `
 		SELECT relay_require(EXISTS (
-				SELECT FROM relay_assignments WHERE user_id = $1 AND host_id = $2 AND cell_id = $3 AND epoch = $4), $6),
+				SELECT FROM relay_assignments WHERE user_id = $1 AND host_id = $2 AND cell_id = $3 AND epoch = $4
+					AND (released_by = $5 AND released_claim >= $8) IS NOT TRUE), $6),
 			relay_require(EXISTS (SELECT FROM relay_cell_heartbeats WHERE cell_id = $3 AND incarnation = $5), $7)`
+
+	// Another claim may have made the seat since this one found none.
+	retakeSeatSQL = `
+		WITH added AS (
+			INSERT INTO relay_seats (user_id, host_id, cell_id, lapses_at) VALUES ($1, $2, $3, now())
+			ON CONFLICT DO NOTHING RETURNING 1
+		)
+		SELECT set_config('relay.seats', count(*)::text, true) FROM added`
 
 	// A claim that arrives after a later one changes nothing.
 	claimSeatSQL = `
@@ -70,9 +79,9 @@ func (s *Store) claimFlight(c Claim, grant bool) *pg.Flight {
 	user, id := c.Host.UserID, c.Host.HostID
 	f := pg.NewFlight("claim-seat", pg.Request)
 	f.Lock(ErrHostBusy, lockHostSQL, user, id)
-	f.Exec(requireAssignedSQL, user, id, c.Cell, c.Epoch, c.Incarnation, ErrNotAssigned, ErrReplaced)
+	f.Exec(requireAssignedSQL, user, id, c.Cell, c.Epoch, c.Incarnation, ErrNotAssigned, ErrReplaced, c.Number)
 	if grant {
-		s.addSeat(f, c.Host, c.Cell)
+		f.Exec(retakeSeatSQL, user, id, c.Cell)
 	}
 	f.Exec(claimSeatSQL, user, id, c.Cell, c.Incarnation, c.Number, c.Generation, c.Rehomable, ErrNoSeat)
 	f.Exec(registerMoveSQL, user, id)
@@ -104,6 +113,7 @@ func (s *Store) ReadHosts(ctx context.Context, cell CellID, hosts []Host) ([]Hos
 	users, ids := hostColumns(hosts, func(h Host) Host { return h })
 	var found []HostState
 	f := pg.NewFlight("read-hosts", pg.Background)
+	f.Exec(byIndexSQL)
 	f.Query(collect(&found, func(h *HostState) []any {
 		return []any{&h.Host.UserID, &h.Host.HostID, &h.Cell, &h.Epoch, &h.Seated}
 	}), readHostsSQL, cell, users, ids)

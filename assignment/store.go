@@ -89,6 +89,7 @@ const (
 
 	errAssignmentChanged pg.Refusal = "assignment_changed"
 	errMoveObsolete      pg.Refusal = "move_obsolete"
+	errTargetDead        pg.Refusal = "target_dead"
 	errCellHeld          pg.Refusal = "cell_held"
 )
 
@@ -102,6 +103,19 @@ func CheckName(name string) error {
 	if len(name) > wire.MaxIDLength || !namePattern.MatchString(name) {
 		return fmt.Errorf("%w name %q: use 1 to %d lower-case letters, digits, '.', '_' or '-', starting with a letter or digit",
 			ErrInvalid, name, wire.MaxIDLength)
+	}
+	return nil
+}
+
+// byIndexSQL leads a flight that handles a batch. Left alone, the planner reads
+// a table of 100,000 rows whole to find a few hundred of them.
+const byIndexSQL = `
+	SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+		set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true)`
+
+func checkHost(host Host) error {
+	if err := host.Validate(); err != nil {
+		return fmt.Errorf("%w host: %w", ErrInvalid, err)
 	}
 	return nil
 }

@@ -24,44 +24,60 @@ type backlog struct {
 }
 
 const (
-	// The seats of the cell in b and h that nobody will release: all of a dead
-	// cell's, those that lapsed, and those that no host has claimed since a
-	// restart. Each branch is one range of relay_seats_by_cell.
+	restartedLongAgoSQL = `now() - b.started_at > $1::interval`
+
+	// The seats of the live cell in b that nobody will release: those that
+	// lapsed, those that no host has claimed since a restart and, without that
+	// wait, those whose hosts have moved on. Each branch is one index range.
 	forsakenSeatsSQL = `
-		SELECT * FROM relay_seats WHERE cell_id = b.cell_id AND h.dead_at IS NOT NULL
+		SELECT * FROM relay_seats WHERE cell_id = b.cell_id AND incarnation IS NULL AND lapses_at <= now()
 		UNION ALL
-		SELECT * FROM relay_seats
-		WHERE cell_id = b.cell_id AND h.dead_at IS NULL AND incarnation IS NULL AND lapses_at <= now()
+		SELECT * FROM relay_seats WHERE ` + restartedLongAgoSQL + ` AND cell_id = b.cell_id AND incarnation < b.incarnation
 		UNION ALL
-		SELECT * FROM relay_seats
-		WHERE cell_id = b.cell_id AND h.dead_at IS NULL AND now() - b.started_at > $1::interval AND incarnation < b.incarnation
+		SELECT * FROM relay_seats WHERE ` + restartedLongAgoSQL + ` AND cell_id = b.cell_id AND incarnation > b.incarnation
 		UNION ALL
-		SELECT * FROM relay_seats
-		WHERE cell_id = b.cell_id AND h.dead_at IS NULL AND now() - b.started_at > $1::interval AND incarnation > b.incarnation`
+		SELECT * FROM (` + leavingSeatsSQL + `) leaving WHERE NOT ` + restartedLongAgoSQL + ` AND incarnation <> b.incarnation`
+
+	// The source seats of the started moves that leave the cell in b. LIMIT
+	// keeps the planner from starting at the seats.
+	leavingSeatsSQL = `
+		SELECT s.* FROM relay_moves m, LATERAL (
+			SELECT * FROM relay_seats WHERE (user_id, host_id, cell_id) = (m.user_id, m.host_id, m.source_cell_id) LIMIT 1) s
+		WHERE m.source_cell_id = b.cell_id AND m.state <> 'queued'`
 
 	seatBacklogsSQL = `
-		SELECT b.cell_id, h.dead_at IS NOT NULL
-		FROM relay_cell_heartbeats b JOIN relay_cell_health h USING (cell_id),
-			LATERAL (SELECT count(*) AS size FROM (` + forsakenSeatsSQL + `) seats) backlog
-		WHERE size > 0 ORDER BY size DESC, b.cell_id LIMIT $2`
+		WITH backlogs AS MATERIALIZED (
+			SELECT cell_id, h.dead_at IS NOT NULL AS dead,
+				CASE WHEN h.dead_at IS NOT NULL THEN c.reserved ELSE (SELECT count(*) FROM (` + forsakenSeatsSQL + `) seats) END AS size
+			FROM relay_cells c JOIN relay_cell_heartbeats b USING (cell_id) JOIN relay_cell_health h USING (cell_id)
+		)
+		SELECT cell_id, dead FROM backlogs WHERE size > 0 ORDER BY size DESC, cell_id LIMIT $2`
 
 	listForsakenSQL = `
-		SELECT s.user_id, s.host_id, coalesce(s.incarnation, b.incarnation), coalesce(s.claim, 0)
-		FROM relay_cell_heartbeats b JOIN relay_cell_health h USING (cell_id),
-			LATERAL (` + forsakenSeatsSQL + ` LIMIT $3) s
+		SELECT s.user_id, s.host_id, s.incarnation, coalesce(s.claim, 0)
+		FROM relay_cell_heartbeats b, LATERAL (` + forsakenSeatsSQL + ` LIMIT $3) s
 		WHERE b.cell_id = $2`
+
+	listSeatsSQL = `SELECT user_id, host_id, NULL::uuid, 0 FROM relay_seats WHERE cell_id = $1 LIMIT $2`
 )
 
-// SweepSeats frees seats that no cell will release, and returns how many.
+// SweepSeats frees all seats of a dead cell, and those of a live one that it
+// will not release. It returns how many.
 func (s *Store) SweepSeats(ctx context.Context, budget Budget) (int, error) {
 	return s.worstFirst(ctx, func(f *pg.Flight, onRow func(pg.Row) error) {
 		f.Query(onRow, seatBacklogsSQL, s.cfg.PendingSeat, budget.Cells)
 	}, func(b backlog) (int, error) {
 		var seats []seatClaim
-		f := pg.NewFlight("list-forsaken-seats", pg.Background)
-		f.Query(collect(&seats, func(c *seatClaim) []any {
+		onRow := collect(&seats, func(c *seatClaim) []any {
 			return []any{&c.Host.UserID, &c.Host.HostID, &c.incarnation, &c.Number}
-		}), listForsakenSQL, s.cfg.PendingSeat, b.cell, budget.Rows)
+		})
+		f := pg.NewFlight("list-forsaken-seats", pg.Background)
+		f.Exec(byIndexSQL)
+		if b.dead {
+			f.Query(onRow, listSeatsSQL, b.cell, budget.Rows)
+		} else {
+			f.Query(onRow, listForsakenSQL, s.cfg.PendingSeat, b.cell, budget.Rows)
+		}
 		if err := s.db.Send(ctx, f); err != nil {
 			return 0, err
 		}
@@ -71,29 +87,34 @@ func (s *Store) SweepSeats(ctx context.Context, budget Budget) (int, error) {
 }
 
 const (
+	// The backlog is the seats whose hosts have no move yet. While it is empty,
+	// nothing walks the cell's seats.
 	drainBacklogsSQL = `
-		SELECT c.cell_id, false
-		FROM relay_cells c JOIN relay_cell_admission a USING (cell_id) JOIN relay_cell_health h USING (cell_id),
-			LATERAL (SELECT c.reserved - count(*) AS size FROM relay_moves
-				WHERE queue = 'operator' AND source_cell_id = c.cell_id AND state = 'queued'
-					AND a.drain_started_at IS NOT NULL) backlog
-		WHERE a.drain_started_at IS NOT NULL AND h.dead_at IS NULL AND size > 0
-		ORDER BY size DESC, c.cell_id LIMIT $1`
+		WITH backlogs AS MATERIALIZED (
+			SELECT cell_id, c.reserved - (SELECT count(*) FROM (` + leavingSeatsSQL + `) leaving) - (
+				SELECT count(*) FROM relay_moves WHERE queue = 'operator' AND source_cell_id = b.cell_id AND state = 'queued') AS size
+			FROM relay_cell_admission b JOIN relay_cells c USING (cell_id) JOIN relay_cell_health h USING (cell_id)
+			WHERE b.drain_started_at IS NOT NULL AND h.dead_at IS NULL
+		)
+		SELECT cell_id, false FROM backlogs WHERE size > 0 ORDER BY size DESC, cell_id LIMIT $1`
 
 	lockUndrainedSQL = `
 		WITH hosts AS (
-			SELECT a.user_id, a.host_id FROM relay_seats s JOIN relay_assignments a USING (user_id, host_id, cell_id)
-			WHERE s.cell_id = $1 AND a.cell_id = $1 AND NOT EXISTS (
-				SELECT FROM relay_moves m
-				WHERE (m.user_id, m.host_id) = (s.user_id, s.host_id) AND (m.kind <> 'rehome' OR m.state <> 'queued'))
-			LIMIT $2 FOR UPDATE OF a SKIP LOCKED
+			SELECT a.* FROM relay_seats s, LATERAL (
+				SELECT user_id, host_id FROM relay_assignments
+				WHERE (user_id, host_id, cell_id) = (s.user_id, s.host_id, s.cell_id) FOR UPDATE SKIP LOCKED) a
+			WHERE s.cell_id = $1 AND (
+				SELECT m.kind = 'rehome' AND m.state = 'queued' FROM relay_moves m
+				WHERE (m.user_id, m.host_id) = (s.user_id, s.host_id)) IS NOT FALSE
+			LIMIT $2
 		)
 		SELECT set_config('relay.hosts', coalesce(jsonb_agg(hosts), '[]')::text, true) IS NULL FROM hosts`
 
 	replaceRehomesSQL = `
 		SELECT relay_end_move(m.user_id, m.host_id, 'aborted', 'replaced')
 		FROM ` + stashedHostsSQL + ` JOIN relay_moves m ON (m.user_id, m.host_id) = (h.user_id, h.host_id)
-		WHERE m.kind = 'rehome' AND m.state = 'queued'`
+		WHERE m.kind = 'rehome' AND m.state = 'queued'
+			AND (SELECT drain_started_at IS NOT NULL FROM relay_cell_admission WHERE cell_id = $1)`
 
 	queueDrainSQL = `
 		WITH queued AS (
@@ -101,6 +122,7 @@ const (
 			SELECT a.user_id, a.host_id, 'drain', a.cell_id, a.epoch, d.drain_grace, d.drain_started_at + random() * d.drain_pace
 			FROM ` + stashedHostsSQL + `
 			JOIN relay_assignments a ON (a.user_id, a.host_id) = (h.user_id, h.host_id)
+			JOIN relay_seats s ON (s.user_id, s.host_id, s.cell_id) = (a.user_id, a.host_id, a.cell_id)
 			JOIN relay_cell_admission d ON d.cell_id = a.cell_id AND d.drain_started_at IS NOT NULL
 			ON CONFLICT DO NOTHING RETURNING 1
 		)
@@ -114,8 +136,9 @@ func (s *Store) SweepDrains(ctx context.Context, budget Budget) (int, error) {
 		f.Query(onRow, drainBacklogsSQL, budget.Cells)
 	}, func(b backlog) (queued int, err error) {
 		f := pg.NewFlight("queue-drain", pg.Background)
+		f.Exec(byIndexSQL)
 		f.Exec(lockUndrainedSQL, b.cell, budget.Rows)
-		f.Exec(replaceRehomesSQL)
+		f.Exec(replaceRehomesSQL, b.cell)
 		f.Query(pg.Into(&queued), queueDrainSQL)
 		err = s.db.Send(ctx, f)
 		return queued, err
@@ -127,6 +150,7 @@ func (s *Store) SweepDrains(ctx context.Context, budget Budget) (int, error) {
 func (s *Store) worstFirst(ctx context.Context, rank func(*pg.Flight, func(pg.Row) error), visit func(backlog) (int, error)) (int, error) {
 	var backlogs []backlog
 	f := pg.NewFlight("rank-backlogs", pg.Background)
+	f.Exec(byIndexSQL)
 	rank(f, collect(&backlogs, func(b *backlog) []any { return []any{&b.cell, &b.dead} }))
 	if err := s.db.Send(ctx, f); err != nil {
 		return 0, err

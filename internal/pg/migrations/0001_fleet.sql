@@ -91,6 +91,10 @@ CREATE TABLE relay_assignments (
 	assigned_at timestamptz NOT NULL DEFAULT now(),
 	-- When the host was first placed, or last lost a seat.
 	seated_at   timestamptz NOT NULL DEFAULT now(),
+	-- The cell's last release. A claim that it overtook must not take a seat,
+	-- since nothing would release that again.
+	released_by    uuid,
+	released_claim bigint,
 	-- The rehome decision for this epoch: where the host would rather be.
 	wanted_region text,
 	wanted_at     timestamptz,
@@ -136,7 +140,8 @@ CREATE TABLE relay_moves (
 	PRIMARY KEY (user_id, host_id)
 );
 CREATE INDEX relay_moves_ready ON relay_moves (queue, source_cell_id, ready_at) WHERE state = 'queued';
-CREATE INDEX relay_moves_started ON relay_moves (kind, target_cell_id) WHERE state <> 'queued';
+CREATE INDEX relay_moves_started ON relay_moves (kind) WHERE state <> 'queued';
+CREATE INDEX relay_moves_leaving ON relay_moves (source_cell_id) WHERE state <> 'queued';
 
 CREATE TABLE relay_move_history (
 	move_id uuid PRIMARY KEY,

@@ -1,0 +1,522 @@
+package assignment_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/pgtest"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+// A second of the real timers lasts an hour here, and tests move the stored
+// times instead of waiting. However slow the machine, nothing runs out by itself.
+const (
+	second      = time.Hour
+	beatPeriod  = 3 * second
+	deadAfter   = 10 * second
+	pendingSeat = 90 * second
+	dormant     = 1000 * second
+	moveClaim   = 30 * second
+)
+
+var everything = assignment.Budget{Cells: 1000, Rows: 1000}
+
+// fleet is a store on a database of its own, and stands in for the cell processes.
+type fleet struct {
+	*assignment.Store
+	t   testing.TB
+	ctx context.Context
+	db  *pgtest.Database
+	cfg assignment.Config
+
+	claims atomic.Int64
+	mu     sync.Mutex
+	cells  map[assignment.CellID]assignment.Registration
+}
+
+// newFleet returns a fleet with no cells. When the test ends it checks that
+// each cell's reserved count equals its seats.
+func newFleet(t testing.TB, edits ...func(*assignment.Config)) *fleet {
+	t.Helper()
+	return newFleetOn(t, pgtest.New(t), edits...)
+}
+
+func newFleetOn(t testing.TB, db *pgtest.Database, edits ...func(*assignment.Config)) *fleet {
+	t.Helper()
+	cfg := assignment.Config{PendingSeat: pendingSeat, Dormant: dormant, DeadAfter: deadAfter, MoveClaim: moveClaim}
+	for _, edit := range edits {
+		edit(&cfg)
+	}
+	f := &fleet{
+		Store: assignment.NewStore(db.DB, cfg), t: t, ctx: context.Background(), db: db, cfg: cfg,
+		cells: map[assignment.CellID]assignment.Registration{},
+	}
+	t.Cleanup(f.checkSeatCounts)
+	return f
+}
+
+func (f *fleet) checkSeatCounts() {
+	counts, err := f.CountSeats(f.ctx)
+	if err != nil {
+		f.t.Errorf("count seats: %v", err)
+	}
+	for _, c := range counts {
+		if c.Reserved != c.Seats {
+			f.t.Errorf("cell %s has reserved %d but holds %d seats", c.Cell, c.Reserved, c.Seats)
+		}
+	}
+}
+
+// on returns another director's store, which sends through db.
+func (f *fleet) on(db pg.Sender) *assignment.Store { return assignment.NewStore(db, f.cfg) }
+
+// stepping returns a store that calls interfere once, with the named flight
+// open just after its statement of that index.
+func (f *fleet) stepping(flight string, index int, interfere func()) *assignment.Store {
+	var once sync.Once
+	return f.on(f.db.Stepper(func(s pgtest.Step) {
+		if s.Flight == flight && s.Index == index {
+			once.Do(interfere)
+		}
+	}))
+}
+
+// senderFunc lets a test watch or delay flights.
+type senderFunc func(context.Context, *pg.Flight) error
+
+func (send senderFunc) Send(ctx context.Context, f *pg.Flight) error { return send(ctx, f) }
+
+// before returns a store that calls interfere once, just before it sends the named flight.
+func (f *fleet) before(flight string, interfere func()) *assignment.Store {
+	var once sync.Once
+	return f.on(senderFunc(func(ctx context.Context, next *pg.Flight) error {
+		if next.Name() == flight {
+			once.Do(interfere)
+		}
+		return f.db.DB.Send(ctx, next)
+	}))
+}
+
+func (f *fleet) must(err error) {
+	f.t.Helper()
+	if err != nil {
+		f.t.Fatal(err)
+	}
+}
+
+func (f *fleet) refused(err, want error) {
+	f.t.Helper()
+	if !errors.Is(err, want) {
+		f.t.Fatalf("error = %v, want %v", err, want)
+	}
+}
+
+func equal[T comparable](f *fleet, what string, got, want T) {
+	f.t.Helper()
+	if got != want {
+		f.t.Fatalf("%s = %v, want %v", what, got, want)
+	}
+}
+
+func equalList[T comparable](f *fleet, what string, got []T, want ...T) {
+	f.t.Helper()
+	if !slices.Equal(got, want) {
+		f.t.Fatalf("%s = %v, want %v", what, got, want)
+	}
+}
+
+func (f *fleet) exec(sql string, args ...any) {
+	f.t.Helper()
+	flight := pg.NewFlight("test", pg.Vital)
+	flight.Exec(sql, args...)
+	f.must(f.db.DB.Send(f.ctx, flight))
+}
+
+// column returns the one column of a query's rows.
+func column[T any](f *fleet, sql string, args ...any) (values []T) {
+	f.t.Helper()
+	flight := pg.NewFlight("test", pg.Vital)
+	flight.Query(func(row pg.Row) error {
+		values = append(values, *new(T))
+		return row.Scan(&values[len(values)-1])
+	}, sql, args...)
+	f.must(f.db.DB.Send(f.ctx, flight))
+	return values
+}
+
+func (f *fleet) count(from string, args ...any) int {
+	f.t.Helper()
+	return column[int](f, "SELECT count(*) FROM "+from, args...)[0]
+}
+
+// lock runs sql in a transaction on another connection, which lasts until unlock.
+func (f *fleet) lock(sql string, args ...any) (unlock func()) {
+	f.t.Helper()
+	tx, err := f.db.Conn(f.t).BeginTx(f.ctx, pgx.TxOptions{})
+	f.must(err)
+	_, err = tx.Exec(f.ctx, sql, args...)
+	f.must(err)
+	return func() { f.must(tx.Commit(f.ctx)) }
+}
+
+func (f *fleet) lockHost(h assignment.Host) (unlock func()) {
+	f.t.Helper()
+	return f.lock(`SELECT FROM relay_assignments WHERE user_id = $1 AND host_id = $2 FOR UPDATE`, h.UserID, h.HostID)
+}
+
+func (f *fleet) lockCell(id assignment.CellID) (unlock func()) {
+	f.t.Helper()
+	return f.lock(`SELECT FROM relay_cells WHERE cell_id = $1 FOR UPDATE`, id)
+}
+
+// awaitLockWaiter returns once some statement waits for a lock.
+func (f *fleet) awaitLockWaiter() {
+	f.t.Helper()
+	deadline := time.Now().Add(time.Minute)
+	for f.count(`pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`) == 0 {
+		if time.Now().After(deadline) {
+			f.t.Fatal("nothing waits for a lock")
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
+}
+
+// patient returns a store whose lock waits do not run out.
+func (f *fleet) patient() *assignment.Store {
+	return f.on(pgtest.Open(f.t, pg.Config{URL: f.db.URL, LockTimeout: time.Minute}))
+}
+
+// elapse moves every stored time of cells, seats and moves into the past.
+func (f *fleet) elapse(d time.Duration) {
+	f.t.Helper()
+	f.exec(`
+		WITH beats AS (
+			UPDATE relay_cell_heartbeats SET started_at = started_at - $1::interval, beat_at = beat_at - $1::interval,
+				well_until = well_until - $1::interval
+		), health AS (
+			UPDATE relay_cell_health SET reached_at = reached_at - $1::interval, missed_at = missed_at - $1::interval,
+				judged_at = judged_at - $1::interval
+		), seats AS (
+			UPDATE relay_seats SET lapses_at = lapses_at - $1::interval
+		), hosts AS (
+			UPDATE relay_assignments SET seated_at = seated_at - $1::interval
+		), history AS (
+			UPDATE relay_move_history SET ended_at = ended_at - $1::interval
+		)
+		UPDATE relay_moves SET ready_at = ready_at - $1::interval, entered_at = entered_at - $1::interval`, d)
+}
+
+// wait lets d pass while every cell keeps beating.
+func (f *fleet) wait(d time.Duration) {
+	f.t.Helper()
+	f.elapse(d)
+	for id := range f.cells {
+		f.beat(id)
+	}
+}
+
+func registration(id assignment.CellID, region string, capacity int) assignment.Registration {
+	return assignment.Registration{
+		Cell: id, Origin: "https://" + string(id) + ".relay.test", Region: region, Capacity: capacity,
+		HardCap: 1_000_000, Incarnation: uuid.New(), HeartbeatPeriod: beatPeriod,
+	}
+}
+
+// start runs a live cell.
+func (f *fleet) start(id assignment.CellID, region string, capacity int) {
+	f.t.Helper()
+	f.startAs(registration(id, region, capacity))
+}
+
+func (f *fleet) startAs(r assignment.Registration) {
+	f.t.Helper()
+	f.must(f.Register(f.ctx, r))
+	f.mu.Lock()
+	f.cells[r.Cell] = r
+	f.mu.Unlock()
+	f.beat(r.Cell)
+}
+
+func (f *fleet) restart(id assignment.CellID) {
+	f.t.Helper()
+	r := f.process(id)
+	r.Incarnation = uuid.New()
+	f.startAs(r)
+}
+
+func (f *fleet) process(id assignment.CellID) assignment.Registration {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.cells[id]
+}
+
+// beat sends a ready heartbeat, and lets the store see it.
+func (f *fleet) beat(id assignment.CellID, edits ...func(*assignment.Beat)) assignment.BeatReply {
+	f.t.Helper()
+	b := assignment.Beat{Cell: id, Incarnation: f.process(id).Incarnation, Ready: true}
+	b.Safety.ObservedAt = time.Now().UnixMilli()
+	for _, edit := range edits {
+		edit(&b)
+	}
+	reply, err := f.Heartbeat(f.ctx, b)
+	f.must(err)
+	f.cell(id)
+	return reply
+}
+
+func unready(b *assignment.Beat) { b.Ready = false }
+
+// cell reads a cell afresh, which also renews the store's snapshot.
+func (f *fleet) cell(id assignment.CellID) assignment.Cell {
+	f.t.Helper()
+	inv, err := f.Inventory(f.ctx)
+	f.must(err)
+	c, found := inv.Find(id)
+	if !found {
+		f.t.Fatalf("cell %s is not in the inventory", id)
+	}
+	return c
+}
+
+func (f *fleet) markDead(id assignment.CellID) {
+	f.t.Helper()
+	f.exec(`UPDATE relay_cell_health SET dead_at = now() WHERE cell_id = $1`, id)
+	f.cell(id)
+}
+
+func (f *fleet) admit(id assignment.CellID, state assignment.State) {
+	f.t.Helper()
+	f.must(f.SetAdmission(f.ctx, id, state, f.cell(id).Generation))
+	f.cell(id)
+}
+
+func (f *fleet) drain(d assignment.Drain) {
+	f.t.Helper()
+	f.must(f.DrainCell(f.ctx, d))
+	f.cell(d.Cell)
+}
+
+func host(n int) assignment.Host {
+	return assignment.Host{UserID: "user", HostID: fmt.Sprintf("%016d", n)}
+}
+
+func (f *fleet) assign(h assignment.Host, region string) assignment.Grant {
+	f.t.Helper()
+	grant, err := f.Assign(f.ctx, assignment.Request{Host: h, Region: region})
+	f.must(err)
+	return grant
+}
+
+func (f *fleet) assignFails(h assignment.Host, region string, want error) {
+	f.t.Helper()
+	_, err := f.Assign(f.ctx, assignment.Request{Host: h, Region: region})
+	f.refused(err, want)
+}
+
+// at renders a grant as "cell@epoch".
+func at(g assignment.Grant) string { return fmt.Sprintf("%s@%d", g.Cell.ID, g.Epoch) }
+
+func (f *fleet) current(h assignment.Host) assignment.Grant {
+	f.t.Helper()
+	grant, err := f.Current(f.ctx, h)
+	f.must(err)
+	return grant
+}
+
+// newClaim numbers a claim as the granted cell would, and does not send it.
+func (f *fleet) newClaim(h assignment.Host, g assignment.Grant) assignment.Claim {
+	return assignment.Claim{
+		Host: h, Cell: g.Cell.ID, Incarnation: f.process(g.Cell.ID).Incarnation,
+		Number: f.claims.Add(1), Epoch: g.Epoch, Generation: 1, Rehomable: true,
+	}
+}
+
+// connect asks for a cell and claims the seat there.
+func (f *fleet) connect(h assignment.Host, region string) assignment.Claim {
+	f.t.Helper()
+	c := f.newClaim(h, f.assign(h, region))
+	f.must(f.ClaimSeat(f.ctx, c))
+	return c
+}
+
+func (f *fleet) tryRelease(c assignment.Claim) ([]assignment.Release, error) {
+	return f.ReleaseSeats(f.ctx, c.Cell, c.Incarnation, []assignment.Release{{Host: c.Host, Number: c.Number}})
+}
+
+func (f *fleet) release(c assignment.Claim) {
+	f.t.Helper()
+	retry, err := f.tryRelease(c)
+	f.must(err)
+	equal(f, "releases to retry", len(retry), 0)
+}
+
+// seats lists a host's seats as "cell pending" or "cell connected".
+func (f *fleet) seats(h assignment.Host) []string {
+	f.t.Helper()
+	return column[string](f, `
+		SELECT cell_id || CASE WHEN claim IS NULL THEN ' pending' ELSE ' connected' END
+		FROM relay_seats WHERE user_id = $1 AND host_id = $2 ORDER BY cell_id`, h.UserID, h.HostID)
+}
+
+// epochEvents lists the feed's changes of cell as "from>to@epoch reason".
+func (f *fleet) epochEvents() []string {
+	f.t.Helper()
+	return column[string](f, `
+		SELECT format('%s>%s@%s %s', cell_id, detail->>'targetCellId', detail->>'epoch', detail->>'reason')
+		FROM relay_events WHERE kind = 'epoch-changed' ORDER BY position`)
+}
+
+func (f *fleet) moves(filter assignment.MoveFilter) []assignment.Move {
+	f.t.Helper()
+	filter.Limit = 1000
+	moves, err := f.Moves(f.ctx, filter)
+	f.must(err)
+	return moves
+}
+
+// live and ended list a host's moves as "kind state cause", newest first.
+func (f *fleet) live(h assignment.Host) []string {
+	f.t.Helper()
+	return describe(f.moves(assignment.MoveFilter{Host: h}))
+}
+
+func (f *fleet) ended(h assignment.Host) []string {
+	f.t.Helper()
+	return describe(f.moves(assignment.MoveFilter{Host: h, Ended: true}))
+}
+
+func describe(moves []assignment.Move) (list []string) {
+	for _, m := range moves {
+		text := fmt.Sprintf("%s %s", m.Kind, m.State)
+		if m.Cause != "" {
+			text += " " + m.Cause
+		}
+		list = append(list, text)
+	}
+	return list
+}
+
+func (f *fleet) claim(q *assignment.Queue, limit int) []assignment.Move {
+	f.t.Helper()
+	moves, err := q.Claim(f.ctx, limit)
+	f.must(err)
+	return moves
+}
+
+// queueMove asks for a manual move and claims it.
+func (f *fleet) queueMove(h assignment.Host, target assignment.CellID) assignment.Move {
+	f.t.Helper()
+	_, err := f.MoveHost(f.ctx, h, target, 0)
+	f.must(err)
+	moves := f.claim(f.OperatorQueue(), 10)
+	equal(f, "claimed moves", len(moves), 1)
+	return moves[0]
+}
+
+func (f *fleet) move(h assignment.Host, target assignment.CellID) {
+	f.t.Helper()
+	f.must(f.StartMove(f.ctx, f.queueMove(h, target)))
+}
+
+// startMoves starts every ready drain and manual move.
+func (f *fleet) startMoves() {
+	f.t.Helper()
+	for _, m := range f.claim(f.OperatorQueue(), 1000) {
+		f.must(f.StartMove(f.ctx, m))
+	}
+}
+
+func (f *fleet) sweepSeats(budget assignment.Budget) int {
+	f.t.Helper()
+	freed, err := f.SweepSeats(f.ctx, budget)
+	f.must(err)
+	return freed
+}
+
+func (f *fleet) sweepDrains(budget assignment.Budget) int {
+	f.t.Helper()
+	queued, err := f.SweepDrains(f.ctx, budget)
+	f.must(err)
+	return queued
+}
+
+// want records that a host would rather be in region.
+func (f *fleet) want(h assignment.Host, region string) {
+	f.t.Helper()
+	flight := pg.NewFlight("test", pg.Request)
+	assignment.AddWaitingHostLock(flight, h)
+	assignment.AddDecision(flight, h, region)
+	f.must(f.db.DB.Send(f.ctx, flight))
+}
+
+// fill seats n connected hosts on a cell in one statement. Their user id is the cell's id.
+func (f *fleet) fill(id assignment.CellID, n int) {
+	f.t.Helper()
+	f.exec(`
+		WITH hosts AS (
+			INSERT INTO relay_assignments (user_id, host_id, cell_id, epoch, reason)
+			SELECT $1, lpad(n::text, 16, '0'), $1, 1, 'placement' FROM generate_series(1, $2::integer) n
+			RETURNING user_id, host_id, cell_id
+		), seats AS (
+			INSERT INTO relay_seats (user_id, host_id, cell_id, incarnation, claim, generation)
+			SELECT user_id, host_id, cell_id, $3, 1, 1 FROM hosts
+		)
+		UPDATE relay_cells SET reserved = reserved + $2::integer, capacity = greatest(capacity, reserved + $2::integer)
+		WHERE cell_id = $1`, id, n, f.process(id).Incarnation)
+}
+
+// backlog fills a cell and queues a ready manual move for each of the hosts,
+// the first host's oldest.
+func (f *fleet) backlog(id assignment.CellID, n int) {
+	f.t.Helper()
+	f.fill(id, n)
+	f.exec(`
+		INSERT INTO relay_moves (user_id, host_id, kind, source_cell_id, source_epoch, ready_at)
+		SELECT $1, lpad(n::text, 16, '0'), 'manual', $1, 1, now() - interval '1 hour' + n * interval '1 ms'
+		FROM generate_series(1, $2::integer) n`, id, n)
+}
+
+// filled names the nth host that fill put on a cell, from 1.
+func filled(id assignment.CellID, n int) assignment.Host {
+	return assignment.Host{UserID: string(id), HostID: host(n).HostID}
+}
+
+// failOnDeadlock returns a pool whose lock waits outlast the server's deadlock
+// check, and fails the test if that check ever fires. A request would otherwise
+// hide a deadlock by trying again, so every flight goes as vital work.
+func (f *fleet) failOnDeadlock() pg.Sender {
+	db := pgtest.Open(f.t, pg.Config{URL: f.db.URL, LockTimeout: time.Minute})
+	return senderFunc(func(ctx context.Context, next *pg.Flight) error {
+		once := pg.NewFlight(next.Name(), pg.Vital)
+		for _, s := range next.Statements() {
+			switch {
+			case s.Site != "":
+				once.Hold(s.Site, s.SQL, s.Args...)
+			case s.Busy != "":
+				once.Lock(s.Busy, s.SQL, s.Args...)
+			default:
+				once.Query(s.OnRow, s.SQL, s.Args...)
+			}
+		}
+		err := db.Send(ctx, once)
+		if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+			if server.Code == "40P01" {
+				f.t.Errorf("%v: %s", err, server.Detail)
+			}
+		}
+		return err
+	})
+}
