@@ -35,18 +35,8 @@ func (s *Server) claimDir() (err error) {
 			return fmt.Errorf("socket path %s has a comma, which clients read as a list of hosts: use another directory", socket)
 		}
 	}
-	if err := os.MkdirAll(s.cfg.Dir, 0o700); err != nil {
-		return err
-	}
-	lock, err := os.OpenFile(filepath.Join(s.cfg.Dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	if err := tryLock(lock); err != nil {
-		return errors.Join(fmt.Errorf("directory %s: %w", s.cfg.Dir, err), lock.Close())
-	}
-	s.lock = lock
-	return nil
+	s.lock, err = process.LockDir(s.cfg.Dir)
+	return err
 }
 
 // openCluster picks the programs, account and password of the cluster in Dir,

@@ -96,11 +96,11 @@ func (s *Server) outlastLeftovers(ctx context.Context, data *os.File) error {
 	earlier := firstLine(s.pidFile())
 	ours := earlier != "" && earlier == firstLine(filepath.Join(s.dataDir(), "postmaster.pid"))
 
-	err := tryLock(data)
-	if errors.Is(err, ErrInUse) && ours && !process.DiesWithParent {
+	err := process.TryLock(data)
+	if errors.Is(err, process.ErrInUse) && ours && !process.DiesWithParent {
 		interruptOrphan(earlier)
 	}
-	for deadline := time.Now().Add(leftoverPatience); errors.Is(err, ErrInUse) && time.Now().Before(deadline); err = tryLock(data) {
+	for deadline := time.Now().Add(leftoverPatience); errors.Is(err, process.ErrInUse) && time.Now().Before(deadline); err = process.TryLock(data) {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()

@@ -33,9 +33,6 @@ const (
 	stopPatience          = 30 * time.Second
 )
 
-// ErrInUse means that another process runs a server in the directory.
-var ErrInUse = errors.New("in use by another process")
-
 // Config describes a server. The zero value is a durable server on a free
 // loopback port, in a temporary directory.
 type Config struct {
@@ -56,7 +53,7 @@ type Config struct {
 type Server struct {
 	cfg       Config
 	temporary bool
-	lock      *os.File
+	lock      *process.DirLock
 	install   Installation
 	account   account
 	password  string
@@ -67,6 +64,7 @@ type Server struct {
 }
 
 // Start creates the cluster if Dir has none, and returns once it takes connections.
+// A directory that another server uses gives process.ErrInUse.
 // ctx bounds only the start; the server runs until Close.
 func Start(ctx context.Context, cfg Config) (*Server, error) {
 	if cfg.MaxConnections == 0 {
@@ -152,7 +150,7 @@ func (s *Server) Close() error {
 		err = os.RemoveAll(s.cfg.Dir)
 	}
 	if s.lock != nil {
-		err = errors.Join(err, unlock(s.lock), s.lock.Close())
+		err = errors.Join(err, s.lock.Release())
 		s.lock = nil
 	}
 	return err

@@ -131,7 +131,7 @@ func TestDurableServerComesBackAfterKill(t *testing.T) {
 	expect(t, server.URL(), "SHOW fsync", "on")
 	expect(t, server.URL(), "CREATE TABLE kept AS SELECT 'acknowledged' AS word", "")
 
-	if _, err := localpg.Start(t.Context(), cfg); !errors.Is(err, localpg.ErrInUse) {
+	if _, err := localpg.Start(t.Context(), cfg); !errors.Is(err, process.ErrInUse) {
 		t.Errorf("a second Start = %v, want ErrInUse", err)
 	}
 	for _, name := range []string{".", "data", "password", "postgres.log"} {

@@ -78,15 +78,3 @@ func (a account) explain(err error) error {
 	return fmt.Errorf("%w\nPostgreSQL does not run as root, so it was started as user %d, who must be able to reach its programs and own its data: move them, or run as an ordinary user",
 		err, a.credential.Uid)
 }
-
-// tryLock takes a lock that lasts until every copy of the descriptor is closed.
-func tryLock(file *os.File) error {
-	err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return ErrInUse
-	}
-	return err
-}
-
-// unlock frees the lock even while a child between fork and exec has a copy.
-func unlock(file *os.File) error { return syscall.Flock(int(file.Fd()), syscall.LOCK_UN) }

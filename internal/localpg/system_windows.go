@@ -2,7 +2,6 @@ package localpg
 
 import (
 	"errors"
-	"os"
 	"os/exec"
 )
 
@@ -14,5 +13,3 @@ func accountFor(string) (account, error)             { return account{}, errWind
 func (account) own(...string) error                  { return errWindows }
 func (account) apply(_ *exec.Cmd, dir string) string { return dir }
 func (account) explain(err error) error              { return err }
-func tryLock(*os.File) error                         { return errWindows }
-func unlock(*os.File) error                          { return errWindows }

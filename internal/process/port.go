@@ -27,13 +27,20 @@ func FreePort(ctx context.Context) (int, error) {
 		if _, given := givenPorts.LoadOrStore(port, struct{}{}); given {
 			continue
 		}
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", LoopbackAddr(port))
-		if err == nil {
-			return port, listener.Close()
+		if lastErr = CheckPort(ctx, port); lastErr == nil {
+			return port, nil
 		}
-		lastErr = err
 	}
 	return 0, fmt.Errorf("no free loopback port in %d tries: %w", portTries, lastErr)
+}
+
+// CheckPort returns an error if a server could not listen on the loopback port now.
+func CheckPort(ctx context.Context, port int) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", LoopbackAddr(port))
+	if err != nil {
+		return err
+	}
+	return listener.Close()
 }
 
 // LoopbackAddr returns the host:port form of a loopback port.

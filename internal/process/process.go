@@ -1,4 +1,5 @@
-// Package process starts child servers that do not outlive their parent.
+// Package process starts child servers that do not outlive their parent, and
+// finds them a port, a log and a directory of their own.
 //
 // A child has a process group of its own, so a terminal's interrupt reaches
 // only the parent, which then stops its children in order. Where
