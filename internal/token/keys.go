@@ -40,8 +40,11 @@ func LoadPublicKeys(path string) ([]PublicKey, error) {
 
 // ParsePublicKeys reads a JWKS document, or one or more PEM public keys.
 func ParsePublicKeys(data []byte) ([]PublicKey, error) {
-	if text := keytext.Decode(data); strings.HasPrefix(text, "{") {
+	switch text := keytext.Decode(data); {
+	case strings.HasPrefix(text, "{"):
 		return parseJWKS(data)
+	case !strings.Contains(text, "-----"):
+		return nil, errors.New("neither a JWKS document, which starts with {, nor PEM, which has a -----BEGIN line")
 	}
 	blocks, err := keytext.PEM(data)
 	if err != nil {

@@ -60,6 +60,7 @@ func TestWrongKeyFilesNameFileAndCause(t *testing.T) {
 		{loadPublic, publicPEM(p384), "P-256"},
 		{loadPublic, strings.Repeat(publicPEM(signer.key), maxKeys+1), "more than 64"},
 		{loadPublic, `{"keys":[]}`, "no ES256 signing key"},
+		{loadPublic, "// keys\n{}", "neither a JWKS document"},
 		{loadPublic, `{"keys":`, "not a JWKS document"},
 		{loadPrivate, publicPEM(signer.key), "holds PUBLIC KEY, want PRIVATE KEY"},
 		{loadPrivate, pemText("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(p384))), "P-256"},
