@@ -42,7 +42,7 @@ func (h *Host) attach(ctx context.Context, s *session, p wire.PendingConn) error
 	conn.id, conn.session, conn.placement = p.ConnID, s, s.placement
 	conn.deviceID, conn.resumed = p.RelayDeviceID, p.Kind == wire.KindResume
 	conn.local, conn.remote = address(h.id), address(p.RelayDeviceID)
-	go conn.readLoop() // every way out waits for it
+	go conn.readLoop() //nolint:gosec // it ends with the connection, which every way out waits for
 
 	if !h.raw {
 		if err := h.welcome(opening, conn); err != nil {

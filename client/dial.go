@@ -148,7 +148,7 @@ func (d *Device) open(ctx context.Context, credential string, kind wire.Kind) (*
 	conn.placement = Placement{CellURL: p.CellURL, Epoch: p.Epoch}
 	conn.deviceID, conn.resumed = p.DeviceID, kind == wire.KindResume
 	conn.local, conn.remote = address(p.DeviceID), address(p.HostID)
-	go conn.readLoop() // ends with the connection
+	go conn.readLoop() //nolint:gosec // it ends with the connection, not with ctx
 	d.emit(Event{Kind: EventAttached, Placement: conn.placement, Took: time.Since(start)})
 	return conn, hello, nil
 }

@@ -32,7 +32,7 @@ const (
 	EventResumed  EventKind = "resumed"  // the host confirmed the device's token
 )
 
-// EventRetry, on either side, reports a failed step that will be tried again.
+// EventRetry reports a failed step that a host or device will try again.
 const EventRetry EventKind = "retry"
 
 // Event is one step of a host or device, for logs, metrics and probes.

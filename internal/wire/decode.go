@@ -101,7 +101,7 @@ func (mode strictness) fields(o object, dst reflect.Value) error {
 			return fmt.Errorf("unexpected key %.40q", key)
 		}
 	}
-	if c, ok := dst.Interface().(checker); ok {
+	if c, ok := reflect.TypeAssert[checker](dst); ok {
 		return c.check()
 	}
 	return nil

@@ -232,8 +232,8 @@ func storable(v reflect.Value) bool {
 	case reflect.Map:
 		return !slices.ContainsFunc(v.MapKeys(), func(key reflect.Value) bool { return !storable(key) })
 	case reflect.Struct:
-		for i := range v.NumField() {
-			if !storable(v.Field(i)) {
+		for _, field := range v.Fields() {
+			if !storable(field) {
 				return false
 			}
 		}
