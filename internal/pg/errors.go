@@ -21,8 +21,8 @@ var (
 	ErrRowBusy = errors.New("row is locked")
 	// ErrOverloaded means that the flight was shed before it was sent.
 	ErrOverloaded = errors.New("database pool is overloaded")
-	// ErrOutcomeUnknown means that the flight was sent and no verdict came
-	// back. It may have committed, or may yet.
+	// ErrOutcomeUnknown means that the flight was sent and no readable result
+	// came back. It may have committed, or may yet. After any other error it has not.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
 	// ErrUnstorableText means that a value holds NUL or broken UTF-8.
 	ErrUnstorableText = errors.New("text holds NUL or invalid UTF-8")

@@ -86,7 +86,10 @@ func (db *DB) try(ctx context.Context, f *Flight) error {
 
 	switch {
 	case err == nil:
-		return db.deliver(results)
+		if err := db.deliver(results); err != nil {
+			// It has committed, which a plain error would deny.
+			return fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
+		}
 	case conn.Conn().IsClosed():
 		select {
 		case db.broken <- struct{}{}:
@@ -147,6 +150,8 @@ func (db *DB) exchange(ctx context.Context, conn *pgx.Conn, f *Flight) ([]buffer
 			switch _, fromServer := errors.AsType[*pgconn.PgError](err); {
 			case committed:
 				return kept, nil // only the hold sample is lost
+			case steps[i].SQL == commitSQL:
+				return nil, fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
 			case i == 0 && !fromServer && !conn.IsClosed():
 				return nil, err // pgx could not build the message
 			default:

@@ -259,6 +259,25 @@ func TestALostReplyIsUnknownAndNotRepeated(t *testing.T) {
 	must(t, r.send(flight("next", pg.Request, bumpSQL)))
 }
 
+func TestACommittedFlightIsNeverReportedAsRolledBack(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pg.Config{})
+	unreadable := flight("unreadable", pg.Request, bumpSQL)
+	unreadable.Query(pg.Into(new(int)), `SELECT 'not a number'`)
+	if err := r.send(unreadable); !errors.Is(err, pg.ErrOutcomeUnknown) {
+		t.Errorf("with an unreadable row, Send = %v, want an unknown outcome", err)
+	}
+
+	// This clock is found first, so the hold's sample fails after the COMMIT.
+	r.exec(`CREATE FUNCTION public.clock_timestamp() RETURNS timestamptz LANGUAGE plpgsql AS $$ BEGIN RAISE query_canceled; END $$`)
+	unsampled := flight("unsampled", pg.Request, bumpSQL, `SET search_path = public, pg_catalog`)
+	unsampled.Hold(holdsamples.Placement, `SELECT now()`)
+	must(t, r.send(unsampled))
+	if holds := r.metrics.Holds.Snapshot().Count; holds != 0 || r.counter() != 2 {
+		t.Errorf("%d holds and %d commits, want 0 and 2", holds, r.counter())
+	}
+}
+
 func TestCancellingStopsOnlyAFlightThatHasNotLeft(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, pg.Config{})

@@ -70,9 +70,12 @@ func (p *Process) Wait() error {
 	return p.err
 }
 
+// Signal sends sig. It fails if the child has exited.
+func (p *Process) Signal(sig os.Signal) error { return p.cmd.Process.Signal(sig) }
+
 // Stop sends sig and waits for the exit, killing the child after patience.
 func (p *Process) Stop(sig os.Signal, patience time.Duration) {
-	if p.cmd.Process.Signal(sig) == nil {
+	if p.Signal(sig) == nil {
 		select {
 		case <-p.done:
 		case <-time.After(patience):
