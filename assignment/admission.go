@@ -68,7 +68,7 @@ const (
 	repaceDrainSQL = `
 		WITH late AS (
 			SELECT user_id, host_id FROM relay_moves
-			WHERE queue = 'operator' AND source_cell_id = $1 AND state = 'queued' AND kind = 'drain'
+			WHERE queue = 'operator' AND source_cell_id COLLATE "C" = $1 AND kind = 'drain'
 				AND (ready_at > now() + $2::interval OR grace <> $3)
 			FOR UPDATE SKIP LOCKED
 		)

@@ -123,6 +123,8 @@ type BeatReply struct {
 	// Deaths rises each time a dead mark is lifted. The cell's seats may have
 	// been freed meanwhile.
 	Deaths int64
+	// Reserved and Capacity are the cell's seats, read without a lock.
+	Reserved, Capacity int
 }
 
 const heartbeatSQL = `
@@ -130,9 +132,9 @@ const heartbeatSQL = `
 		beat_at = now(), ready = $3,
 		well_until = CASE WHEN $3 THEN now() + period ELSE least(well_until, now()) END,
 		connections = $4, controls = $5, splices = $6, feed_lag_ms = $7, safety = $8, holds = $9
-	FROM relay_cell_health h
+	FROM relay_cell_health h JOIN relay_cells c USING (cell_id)
 	WHERE b.cell_id = $1 AND b.incarnation = $2 AND h.cell_id = b.cell_id
-	RETURNING now(), h.dead_at IS NOT NULL, h.deaths`
+	RETURNING now(), h.dead_at IS NOT NULL, h.deaths, c.reserved, c.capacity`
 
 // Heartbeat records that a cell is running. It fails with ErrReplaced once
 // another process has registered under the cell's id. It locks no cell row.
@@ -148,7 +150,7 @@ func (s *Store) Heartbeat(ctx context.Context, b Beat) (BeatReply, error) {
 	}
 	var reply BeatReply
 	f := pg.NewFlight("heartbeat", pg.Vital)
-	f.Query(pg.Into(&reply.Now, &reply.Dead, &reply.Deaths), heartbeatSQL,
+	f.Query(pg.Into(&reply.Now, &reply.Dead, &reply.Deaths, &reply.Reserved, &reply.Capacity), heartbeatSQL,
 		b.Cell, b.Incarnation, b.Ready, b.Connections, b.Controls, b.Splices, lagMs, string(safety), string(holds))
 	if err := s.db.Send(ctx, f); err != nil {
 		return BeatReply{}, err

@@ -29,7 +29,7 @@ const (
 	listReadySQL = `
 		SELECT a.cell_id FROM relay_cell_admission a, LATERAL (
 			SELECT FROM relay_moves
-			WHERE queue = $1 AND source_cell_id = a.cell_id AND state = 'queued' AND ready_at <= now()
+			WHERE queue = $1 AND source_cell_id COLLATE "C" = a.cell_id AND ready_at <= now()
 			ORDER BY ready_at LIMIT 1) ready
 		WHERE NOT a.held
 		ORDER BY a.cell_id COLLATE "C" <= $2, a.cell_id COLLATE "C" LIMIT $3`
@@ -40,7 +40,7 @@ const (
 		WITH picked AS (
 			SELECT ready.*, source.turn FROM unnest($2::text[]) WITH ORDINALITY AS source (cell_id, turn), LATERAL (
 				SELECT ctid AS tuple, ready_at FROM relay_moves
-				WHERE queue = $1 AND source_cell_id = source.cell_id AND state = 'queued' AND ready_at <= now()
+				WHERE queue = $1 AND source_cell_id COLLATE "C" = source.cell_id AND ready_at <= now()
 				ORDER BY ready_at LIMIT $3 FOR UPDATE SKIP LOCKED) ready
 		), claimed AS (
 			UPDATE relay_moves m SET ready_at = now() + $4::interval, tries = m.tries + 1

@@ -134,7 +134,7 @@ const findHostsSQL = `
 	FROM relay_assignments a
 	LEFT JOIN relay_seats s USING (user_id, host_id, cell_id)
 	LEFT JOIN relay_cell_heartbeats b USING (cell_id)
-	WHERE ($1 = '' OR a.user_id = $1) AND ($2 = '' OR a.host_id = $2) AND ($3 = '' OR s.cell_id = $3)
+	WHERE ($1 = '' OR a.user_id = $1) AND ($2 = '' OR a.host_id = $2) AND ($3 = '' OR s.cell_id COLLATE "C" = $3)
 	ORDER BY a.user_id, a.host_id LIMIT $4`
 
 // FindHosts lists up to limit hosts. Each of match's fields, and the cell on

@@ -24,17 +24,19 @@ type backlog struct {
 }
 
 const (
+	cellSeatsSQL        = `SELECT * FROM relay_seats WHERE cell_id COLLATE "C" = b.cell_id`
 	restartedLongAgoSQL = `now() - b.started_at > $1::interval`
 
 	// The seats of the live cell in b that nobody will release: those that
 	// lapsed, those that no host has claimed since a restart and, without that
-	// wait, those whose hosts have moved on. Each branch is one index range.
+	// wait, those whose hosts have moved on. Each branch is one index range,
+	// which ORDER BY holds the planner to.
 	forsakenSeatsSQL = `
-		SELECT * FROM relay_seats WHERE cell_id = b.cell_id AND incarnation IS NULL AND lapses_at <= now()
+		(` + cellSeatsSQL + ` AND incarnation IS NULL AND lapses_at <= now() ORDER BY incarnation, lapses_at)
 		UNION ALL
-		SELECT * FROM relay_seats WHERE ` + restartedLongAgoSQL + ` AND cell_id = b.cell_id AND incarnation < b.incarnation
+		(` + cellSeatsSQL + ` AND ` + restartedLongAgoSQL + ` AND incarnation < b.incarnation ORDER BY incarnation)
 		UNION ALL
-		SELECT * FROM relay_seats WHERE ` + restartedLongAgoSQL + ` AND cell_id = b.cell_id AND incarnation > b.incarnation
+		(` + cellSeatsSQL + ` AND ` + restartedLongAgoSQL + ` AND incarnation > b.incarnation ORDER BY incarnation)
 		UNION ALL
 		SELECT * FROM (` + leavingSeatsSQL + `) leaving WHERE NOT ` + restartedLongAgoSQL + ` AND incarnation <> b.incarnation`
 
@@ -43,7 +45,7 @@ const (
 	leavingSeatsSQL = `
 		SELECT s.* FROM relay_moves m, LATERAL (
 			SELECT * FROM relay_seats WHERE (user_id, host_id, cell_id) = (m.user_id, m.host_id, m.source_cell_id) LIMIT 1) s
-		WHERE m.source_cell_id = b.cell_id AND m.state <> 'queued'`
+		WHERE m.queue = 'started' AND m.source_cell_id COLLATE "C" = b.cell_id`
 
 	seatBacklogsSQL = `
 		WITH backlogs AS MATERIALIZED (
@@ -58,7 +60,8 @@ const (
 		FROM relay_cell_heartbeats b, LATERAL (` + forsakenSeatsSQL + ` LIMIT $3) s
 		WHERE b.cell_id = $2`
 
-	listSeatsSQL = `SELECT user_id, host_id, NULL::uuid, 0 FROM relay_seats WHERE cell_id = $1 LIMIT $2`
+	listSeatsSQL = `
+		SELECT user_id, host_id, NULL::uuid, 0 FROM relay_seats WHERE cell_id COLLATE "C" = $1 ORDER BY incarnation LIMIT $2`
 )
 
 // SweepSeats frees all seats of a dead cell, and those of a live one that it
@@ -92,7 +95,7 @@ const (
 	drainBacklogsSQL = `
 		WITH backlogs AS MATERIALIZED (
 			SELECT cell_id, c.reserved - (SELECT count(*) FROM (` + leavingSeatsSQL + `) leaving) - (
-				SELECT count(*) FROM relay_moves WHERE queue = 'operator' AND source_cell_id = b.cell_id AND state = 'queued') AS size
+				SELECT count(*) FROM relay_moves WHERE queue = 'operator' AND source_cell_id COLLATE "C" = b.cell_id) AS size
 			FROM relay_cell_admission b JOIN relay_cells c USING (cell_id) JOIN relay_cell_health h USING (cell_id)
 			WHERE b.drain_started_at IS NOT NULL AND h.dead_at IS NULL
 		)
@@ -103,10 +106,10 @@ const (
 			SELECT a.* FROM relay_seats s, LATERAL (
 				SELECT user_id, host_id FROM relay_assignments
 				WHERE (user_id, host_id, cell_id) = (s.user_id, s.host_id, s.cell_id) FOR UPDATE SKIP LOCKED) a
-			WHERE s.cell_id = $1 AND (
+			WHERE s.cell_id COLLATE "C" = $1 AND (
 				SELECT m.kind = 'rehome' AND m.state = 'queued' FROM relay_moves m
 				WHERE (m.user_id, m.host_id) = (s.user_id, s.host_id)) IS NOT FALSE
-			LIMIT $2
+			ORDER BY s.incarnation LIMIT $2
 		)
 		SELECT set_config('relay.hosts', coalesce(jsonb_agg(hosts), '[]')::text, true) IS NULL FROM hosts`
 

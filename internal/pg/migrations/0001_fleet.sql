@@ -116,7 +116,10 @@ CREATE TABLE relay_seats (
 	PRIMARY KEY (user_id, host_id, cell_id),
 	CHECK ((lapses_at IS NULL) = (incarnation IS NOT NULL))
 );
-CREATE INDEX relay_seats_by_cell ON relay_seats (cell_id, incarnation, lapses_at);
+-- Only a statement that names this collation can use the index. Otherwise the
+-- planner would find one host's seat by walking a cell that its statistics,
+-- taken before the cell filled, show as empty.
+CREATE INDEX relay_seats_by_cell ON relay_seats (cell_id COLLATE "C", incarnation, lapses_at);
 
 -- Unfinished moves only, at most one per host.
 CREATE TABLE relay_moves (
@@ -126,7 +129,8 @@ CREATE TABLE relay_moves (
 	kind    text NOT NULL CHECK (kind IN ('rehome', 'drain', 'manual')),
 	state   text NOT NULL DEFAULT 'queued' CHECK (state IN ('queued', 'registering', 'registered')),
 	-- Rehomes wait on a fleet-wide rate, so they queue apart from other moves.
-	queue   text GENERATED ALWAYS AS (CASE kind WHEN 'rehome' THEN 'rehome' ELSE 'operator' END) STORED,
+	queue   text GENERATED ALWAYS AS (
+		CASE WHEN state <> 'queued' THEN 'started' WHEN kind = 'rehome' THEN 'rehome' ELSE 'operator' END) STORED,
 	source_cell_id text NOT NULL,
 	source_epoch   bigint NOT NULL,
 	target_cell_id text,
@@ -139,9 +143,10 @@ CREATE TABLE relay_moves (
 	cause      text,
 	PRIMARY KEY (user_id, host_id)
 );
-CREATE INDEX relay_moves_ready ON relay_moves (queue, source_cell_id, ready_at) WHERE state = 'queued';
-CREATE INDEX relay_moves_started ON relay_moves (kind) WHERE state <> 'queued';
-CREATE INDEX relay_moves_leaving ON relay_moves (source_cell_id) WHERE state <> 'queued';
+-- Not partial on the state, for the same reason: a backlog arrives faster than
+-- statistics, and statements that look up one host also name a state.
+CREATE INDEX relay_moves_ready ON relay_moves (queue, source_cell_id COLLATE "C", ready_at);
+CREATE INDEX relay_moves_open_rehomes ON relay_moves (kind) WHERE kind = 'rehome' AND state <> 'queued';
 
 CREATE TABLE relay_move_history (
 	move_id uuid PRIMARY KEY,
