@@ -1,3 +1,4 @@
+//nolint:errname // a cause names a close or a refusal, and is only sometimes returned as an error
 package cell
 
 import (
