@@ -26,6 +26,7 @@ type commands struct {
 	Director directorCmd `cmd:"" group:"Servers" help:"Run a director, which places hosts on cells."`
 	Cell     cellCmd     `cmd:"" group:"Servers" help:"Run a cell, which splices hosts to their devices."`
 	Migrate  migrateCmd  `cmd:"" group:"Servers" help:"Preview or apply schema changes."`
+	Dev      devCmd      `cmd:"" group:"Servers" help:"Run a local fleet, with its own PostgreSQL."`
 }
 
 // console is what a command has of the outside world.
