@@ -1,0 +1,108 @@
+package signin
+
+import (
+	"errors"
+	"fmt"
+	"net/mail"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"example.com/relay/internal/keytext"
+)
+
+const maxEmailLength = 254
+
+// ParseEmail returns the stored form of an address as a person might type or
+// paste it, "Ada <ada@example.com>" included.
+func ParseEmail(typed string) (string, error) {
+	text := strings.TrimSpace(strings.TrimPrefix(typed, "\ufeff"))
+	if len(text) > 2*maxEmailLength {
+		return "", fmt.Errorf("email: must be at most %d characters", maxEmailLength)
+	}
+	if named, err := mail.ParseAddress(text); err == nil {
+		text = named.Address
+	}
+	email, err := canonicalEmail(text)
+	if err != nil {
+		return "", fmt.Errorf("email %q: %w", typed, err)
+	}
+	return email, nil
+}
+
+// canonicalEmail takes a bare address. It folds the case of ASCII alone, as
+// Unicode folding would turn a look-alike such as the Kelvin sign into k.
+func canonicalEmail(text string) (string, error) {
+	if len(text) > maxEmailLength {
+		return "", fmt.Errorf("must be at most %d characters", maxEmailLength)
+	}
+	local, domain, _ := strings.Cut(text, "@")
+	if local == "" || strings.ContainsFunc(local, outOfPlace) || !validDomain(domain) || !utf8.ValidString(text) {
+		return "", errors.New("must be an address such as ada@example.com")
+	}
+	return lowerASCII(text), nil
+}
+
+func outOfPlace(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune(` "(),:;<>@[\]`, r) }
+
+func validDomain(domain string) bool {
+	for label := range strings.SplitSeq(domain, ".") {
+		if label == "" || strings.ContainsFunc(label, func(r rune) bool { return r != '-' && !unicode.In(r, unicode.L, unicode.M, unicode.Nd) }) {
+			return false
+		}
+	}
+	return true
+}
+
+func lowerASCII(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r < utf8.RuneSelf {
+			return unicode.ToLower(r)
+		}
+		return r
+	}, text)
+}
+
+// An AllowList names the addresses and domains that may sign in through the
+// OIDC provider. A domain does not cover its subdomains. The zero value allows nobody.
+type AllowList struct{ entries map[string]bool }
+
+// ParseAllowList reads addresses and domains (@example.com or *@example.com),
+// separated by commas, semicolons or white space. # starts a comment.
+//
+// A domain needs its @, so that a stray word or half an address cannot admit one.
+func ParseAllowList(texts ...string) (AllowList, error) {
+	list := AllowList{entries: map[string]bool{}}
+	for _, text := range texts {
+		lines := strings.FieldsFunc(keytext.Decode([]byte(text)), func(r rune) bool { return r == '\n' || r == '\r' })
+		for _, line := range lines {
+			for entry := range strings.FieldsFuncSeq(line, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }) {
+				if strings.HasPrefix(entry, "#") {
+					break
+				}
+				if err := list.add(strings.Trim(entry, `"'<>`)); err != nil {
+					return AllowList{}, err
+				}
+			}
+		}
+	}
+	return list, nil
+}
+
+func (l AllowList) add(entry string) error {
+	if domain, ok := strings.CutPrefix(strings.TrimPrefix(entry, "*"), "@"); ok && validDomain(domain) {
+		l.entries["@"+lowerASCII(domain)] = true
+		return nil
+	}
+	email, err := canonicalEmail(entry)
+	if err != nil || strings.Contains(entry, "*") {
+		return fmt.Errorf("entry %.80q: must be an address such as ada@example.com, or a whole domain such as @example.com", entry)
+	}
+	l.entries[email] = true
+	return nil
+}
+
+func (l AllowList) allows(email string) bool {
+	_, domain, _ := strings.Cut(email, "@")
+	return l.entries[email] || l.entries["@"+domain]
+}

@@ -1,0 +1,131 @@
+package signin
+
+import (
+	"context"
+	"time"
+
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/wire"
+)
+
+const (
+	grantLife   = 5 * time.Minute     // as long as the desktop listens
+	sessionLife = 90 * 24 * time.Hour // since the last refresh
+	accessLife  = time.Hour
+	// A desktop with a slow clock refreshes late, and a 401 does not prompt it to.
+	accessSlack = 10 * time.Minute
+
+	// Past these, the oldest gives way.
+	sessionsPerUser  = 100
+	tokensPerSession = 64
+
+	// Wrong one-time codes per client address, fleet-wide.
+	guessBurst = 10
+	guessEvery = time.Minute
+)
+
+// store runs each operation as one flight. It takes secrets in the clear, and
+// sends only their hashes.
+type store struct{ db pg.Sender }
+
+// account is the holder of a session.
+type account struct {
+	userID, email string
+	byOIDC        bool
+}
+
+const (
+	grantByCodeSQL  = `SELECT relay_grant_by_code($1, $2, $3, $4, $5, $6, $7)`
+	grantByOIDCSQL  = `SELECT relay_grant_by_oidc($1, $2, $3, $4, $5)`
+	openSessionSQL  = `SELECT relay_open_session($1, $2, $3, $4, $5)`
+	renewSessionSQL = `SELECT holder, holder_email, through_oidc FROM relay_renew_session($1, $2, $3, $4, $5)`
+	closeSessionSQL = `DELETE FROM relay_sign_in_sessions WHERE refresh_hash = $1`
+
+	readAccountSQL = `
+		SELECT user_id, email, by_oidc
+		FROM relay_access_tokens token JOIN relay_sign_in_sessions USING (refresh_hash) JOIN relay_users USING (user_id)
+		WHERE access_hash = $1 AND token.expires_at > now()`
+
+	// Many hosts may share a key, so none waits to record its use.
+	useKeySQL = `
+		WITH used AS (
+			UPDATE relay_access_keys SET used_at = now() WHERE key_id IN (
+				SELECT key_id FROM relay_access_keys
+				WHERE key_hash = $1 AND (used_at IS NULL OR used_at < now() - interval '10 minutes')
+				FOR UPDATE SKIP LOCKED)
+		)
+		SELECT subject FROM relay_access_keys WHERE key_hash = $1`
+)
+
+func (s store) grantByCode(ctx context.Context, code, address, binding string) (grant string, err error) {
+	grant = wire.NewToken()
+	var refusal string
+	f := pg.NewFlight("grant-by-code", pg.Request)
+	f.Query(pg.Into(&refusal), grantByCodeSQL, hashCode(code), address, wire.HashToken(grant), binding, grantLife, guessEvery, guessBurst)
+	if err := s.db.Send(ctx, f); err != nil {
+		return "", err
+	}
+	if refusal != "" {
+		return "", pg.Refusal(refusal)
+	}
+	return grant, nil
+}
+
+func (s store) grantByOIDC(ctx context.Context, who person, binding string) (grant string, err error) {
+	grant = wire.NewToken()
+	f := pg.NewFlight("grant-by-oidc", pg.Request)
+	f.Exec(grantByOIDCSQL, who.email, who.account, wire.HashToken(grant), binding, grantLife)
+	return grant, s.db.Send(ctx, f)
+}
+
+func (s store) openSession(ctx context.Context, grant, binding, refresh, access string) (account, error) {
+	f := pg.NewFlight("open-session", pg.Request)
+	f.Exec(openSessionSQL, wire.HashToken(grant), binding, wire.HashToken(refresh), sessionLife, sessionsPerUser)
+	return s.renewIn(ctx, f, errInvalidGrant, refresh, access)
+}
+
+// renewSession takes the lane that cannot fill the pool, so that a wave of
+// desktops does not starve connected hosts.
+func (s store) renewSession(ctx context.Context, refresh, access string) (account, error) {
+	return s.renewIn(ctx, pg.NewFlight("renew-session", pg.Placement), errInvalidToken, refresh, access)
+}
+
+func (s store) renewIn(ctx context.Context, f *pg.Flight, missing pg.Refusal, refresh, access string) (account, error) {
+	var holder account
+	f.Query(pg.Into(&holder.userID, &holder.email, &holder.byOIDC), renewSessionSQL,
+		wire.HashToken(refresh), wire.HashToken(access), sessionLife, accessLife+accessSlack, tokensPerSession)
+	err := s.sendForRow(ctx, f, &holder.userID, missing)
+	return holder, err
+}
+
+func (s store) closeSession(ctx context.Context, refresh string) error {
+	f := pg.NewFlight("close-session", pg.Request)
+	f.Exec(closeSessionSQL, wire.HashToken(refresh))
+	return s.db.Send(ctx, f)
+}
+
+func (s store) readAccount(ctx context.Context, access string) (account, error) {
+	var holder account
+	f := pg.NewFlight("read-account", pg.Request)
+	f.Query(pg.Into(&holder.userID, &holder.email, &holder.byOIDC), readAccountSQL, wire.HashToken(access))
+	err := s.sendForRow(ctx, f, &holder.userID, errInvalidToken)
+	return holder, err
+}
+
+func (s store) useKey(ctx context.Context, key string) (subject string, err error) {
+	f := pg.NewFlight("use-access-key", pg.Request)
+	f.Query(pg.Into(&subject), useKeySQL, wire.HashToken(key))
+	err = s.sendForRow(ctx, f, &subject, errInvalidToken)
+	return subject, err
+}
+
+// sendForRow fails with missing if the flight commits and leaves column empty.
+func (s store) sendForRow(ctx context.Context, f *pg.Flight, column *string, missing pg.Refusal) error {
+	if err := s.db.Send(ctx, f); err != nil {
+		return err
+	}
+	if *column == "" {
+		return missing
+	}
+	return nil
+}
