@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [docker]
+  build-tags: [docker, browser]
   allow-parallel-runners: true
 
 linters:

@@ -14,7 +14,7 @@ export PATH := $(PATH):/usr/local/go/bin
 SHELL := /usr/bin/env sh
 
 .DEFAULT_GOAL := help
-.PHONY: help demo dev build test race fuzz bench lint fmt generate infra-check clean need-go need-postgres
+.PHONY: help demo dev build test browser race fuzz bench lint fmt generate infra-check clean need-go need-postgres
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -31,6 +31,10 @@ build: need-go ## Build bin/relay
 test: need-postgres ## Run the tests on a real PostgreSQL (PKG=./rehome for one package, DOCKER=1 for a container)
 	$(WITH_PG) go test $(TESTFLAGS) $(PKG)
 	$(if $(ALL_PKGS),$(WITH_PG) go -C bench test $(TESTFLAGS) ./...)
+
+browser: need-postgres ## Run the tests that drive Chromium, installing it if it is missing
+	@scripts/need-chromium.sh
+	$(WITH_PG) go test -tags browser -run Browser $(TESTFLAGS) $(PKG)
 
 race: need-postgres ## Run the tests under the race detector
 	$(WITH_PG) go test -race -timeout 20m $(TESTFLAGS) $(PKG)
