@@ -54,8 +54,9 @@ fmt: $(GOLANGCI) ## Format the code
 	$(GOLANGCI) fmt
 	cd bench && ../$(GOLANGCI) fmt
 
-generate: need-go ## Rewrite docs/metrics.md and Terraform's metric map from the table of metrics
+generate: need-go ## Rewrite docs/metrics.md, docs/locks.md and the metric map for Terraform
 	go run ./internal/telemetry/generate
+	go run ./census/generate
 
 infra-check: ## Check the Terraform with a mock provider, and the Prometheus rules
 	infra/check.sh

@@ -1,0 +1,169 @@
+package census
+
+import (
+	"errors"
+	"fmt"
+	"go/ast"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"example.com/relay/holdsamples"
+)
+
+// Check reads the Go and SQL files of module, and reports each way in which
+// they differ from listed or break a rule of locking.
+func Check(module fs.FS, listed []Entry) error {
+	src, err := load(module)
+	if err != nil {
+		return fmt.Errorf("read the source: %w", err)
+	}
+	c := checker{traced: map[ast.Expr]bool{}}
+	for _, f := range trace(src) {
+		c.flight(f)
+	}
+	c.strays(src)
+	c.sqlFiles(src)
+	c.compare(listed)
+	slices.Sort(c.problems)
+	if len(c.problems) > 0 {
+		return errors.New(strings.Join(slices.Compact(c.problems), "\n"))
+	}
+	return nil
+}
+
+type checker struct {
+	found    []Entry
+	traced   map[ast.Expr]bool
+	problems []string
+}
+
+func (c *checker) problem(e Entry, format string, args ...any) {
+	c.problems = append(c.problems, e.Statement+" in "+e.Flight+": "+fmt.Sprintf(format, args...))
+}
+
+func (c *checker) flight(f *flight) {
+	var held Rows
+	for i, s := range f.statements {
+		c.traced[s.expr] = true
+		e := Entry{Flight: f.name, Statement: s.name, Site: s.site, Wait: Held, Place: place(i, len(f.statements)), Reach: f.reach}
+		cells := map[string]bool{}
+		for _, l := range findLocks(s.sql) {
+			e.Rows |= l.rows
+			if l.rows&cellRows != 0 {
+				cells[l.cell] = true
+			}
+			taken := l.rows &^ held
+			if taken == 0 {
+				continue
+			}
+			if taken&Control != 0 && held != 0 || taken&Worker != 0 && held&cellRows != 0 {
+				c.problem(e, "out of order: it locks %v after %v", taken, held)
+			}
+			held |= taken
+			if !l.nowait {
+				e.Wait = Waits
+			} else if e.Wait == Held {
+				e.Wait = NoWait
+			}
+		}
+		if len(cells) > 1 || cells[""] {
+			c.problem(e, "may lock more than one cell row; confine each clause with the same cell_id = $n")
+		}
+		if e.Rows != 0 {
+			c.rules(e)
+			c.found = append(c.found, e)
+		}
+	}
+}
+
+func place(i, of int) Place {
+	switch {
+	case of == 1:
+		return Only
+	case i == 0:
+		return First
+	case i == of-1:
+		return Last
+	}
+	return Middle
+}
+
+func (c *checker) rules(e Entry) {
+	if e.Reach == Background && e.Wait == Waits {
+		c.problem(e, "background work waits; lock with NOWAIT")
+	}
+	if e.Rows&cellRows == 0 {
+		return
+	}
+	if e.Place != Last && e.Place != Only {
+		c.problem(e, "a cell lock is not last")
+	}
+	if !slices.Contains(holdsamples.Sites(), e.Site) {
+		c.problem(e, "a cell lock is not sampled; add it with Flight.Hold and one of holdsamples.Sites")
+	}
+}
+
+// strays finds locking SQL that reaches the database other than as a constant
+// in a flight. Nothing could be checked about it.
+func (c *checker) strays(src *source) {
+	for _, pkg := range src.packages {
+		pkg.eachText(func(e ast.Expr, text string) {
+			if !c.traced[e] && (len(findLocks(text)) > 0 || tables[strings.TrimSpace(text)] != 0) {
+				c.problems = append(c.problems, fmt.Sprintf(
+					"%v: unlisted SQL on shared rows; pass it to a flight as one constant", src.positions.Position(e.Pos())))
+			}
+		})
+	}
+}
+
+// sqlFiles lets a migration write shared rows as it runs, but not leave behind a
+// function, trigger or foreign key that would lock them unseen.
+func (c *checker) sqlFiles(src *source) {
+	for _, name := range slices.Sorted(maps.Keys(src.sqlFiles)) {
+		e := Entry{Flight: "migrate", Statement: path.Base(name), Wait: Waits, Place: Only, Reach: Migration}
+		for _, l := range findLocks(src.sqlFiles[name]) {
+			if l.indirect {
+				c.problem(e, "unlisted lock on %v in a function or foreign key; lock in a statement of the flight", l.rows)
+			} else {
+				e.Rows |= l.rows
+			}
+		}
+		if e.Rows != 0 {
+			c.found = append(c.found, e)
+		}
+	}
+}
+
+func (e Entry) sameStatement(other Entry) bool {
+	return e.Flight == other.Flight && e.Statement == other.Statement
+}
+
+func (c *checker) compare(listed []Entry) {
+	for _, e := range c.found {
+		at := slices.IndexFunc(listed, e.sameStatement)
+		if at < 0 {
+			c.problem(e, "unlisted; add it to census.Entries: site %q, rows %v, %s, %s, %s", e.Site, e.Rows, e.Wait, e.Place, e.Reach)
+			continue
+		}
+		want := listed[at]
+		differ(c, e, "site", e.Site, want.Site)
+		differ(c, e, "rows", e.Rows, want.Rows)
+		differ(c, e, "wait mode", e.Wait, want.Wait)
+		differ(c, e, "place", e.Place, want.Place)
+		differ(c, e, "reach", e.Reach, want.Reach)
+	}
+	for _, e := range listed {
+		if !slices.ContainsFunc(c.found, e.sameStatement) {
+			c.problem(e, "listed, but gone from the source")
+		}
+	}
+}
+
+func differ[T comparable](c *checker, e Entry, what string, found, listed T) {
+	if found != listed {
+		c.problem(e, "wrong %s: listed as %v, but the source says %v", what, listed, found)
+	}
+}

@@ -1,0 +1,127 @@
+package census
+
+import (
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+)
+
+var module = os.DirFS("..")
+
+func TestCensusMatchesTheSource(t *testing.T) {
+	if err := Check(module, Entries()); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestPageIsCurrent(t *testing.T) {
+	if page, err := fs.ReadFile(module, "docs/locks.md"); err != nil || string(page) != Page() {
+		t.Errorf("docs/locks.md is stale: run `make generate` (%v)", err)
+	}
+}
+
+// lockingPackages copies the real code that the census describes.
+func lockingPackages(t *testing.T) fstest.MapFS {
+	files := fstest.MapFS{}
+	for _, pattern := range []string{"assignment/*.go", "rehome/*.go", "holdsamples/*.go", "internal/pg/migrations/*.sql"} {
+		names, _ := fs.Glob(module, pattern)
+		for _, name := range names {
+			text, err := fs.ReadFile(module, name)
+			if err != nil {
+				t.Fatal(err)
+			}
+			files[name] = &fstest.MapFile{Data: text}
+		}
+	}
+	return files
+}
+
+func TestEachKindOfFaultIsCaught(t *testing.T) {
+	replace := func(old, with string) func(fstest.MapFS) {
+		return func(files fstest.MapFS) {
+			for _, file := range files {
+				file.Data = []byte(strings.ReplaceAll(string(file.Data), old, with))
+			}
+		}
+	}
+	add := func(name, text string) func(fstest.MapFS) {
+		return func(files fstest.MapFS) { files[name] = &fstest.MapFile{Data: []byte(text)} }
+	}
+	code := func(body string) func(fstest.MapFS) {
+		return add("assignment/added.go", "package assignment\nfunc (s *Store) added() {\n"+body+"\n}")
+	}
+	migration := func(sql string) func(fstest.MapFS) { return add("internal/pg/migrations/9999_added.sql", sql) }
+	const flight = `f := pg.NewFlight("added", pg.Request);`
+	for _, row := range []struct {
+		name  string
+		spoil func(fstest.MapFS)
+		want  string
+	}{
+		{"a new statement", code(flight + `f.Exec("update relay_rehome_worker set failures = 0")`), "in added: unlisted"},
+		{"a listed statement in a new flight", code(flight + `s.AddRehomeStart(f, m, t)`), "reserveNowaitSQL in added: unlisted"},
+		{"SQL outside a flight", code(`conn.Exec(ctx, changeCellSQL)`), "added.go:3:16: unlisted"},
+		{"SQL built at run time", code(flight + `f.Exec(fmt.Sprintf("DELETE FROM %s", "relay_cells"))`), "added.go:3:77: unlisted"},
+		{"a migration", migration(`UPDATE relay_cells SET enabled = true;`), "9999_added.sql in migrate: unlisted"},
+		{"an SQL function", migration(`CREATE FUNCTION f() RETURNS void AS $$ BEGIN PERFORM FROM relay_cells FOR SHARE; END $$;`), "unlisted lock on cell"},
+		{"a foreign key", migration(`CREATE TABLE t (cell_id text REFERENCES relay_cells);`), "unlisted lock on cell"},
+		{"a statement that is gone", replace("f.Lock(errBudgetClosed, lockControlSQL)", ""), "lockControlSQL in rehome-commit: listed, but gone"},
+		{"a wrong wait mode", replace("relay_rehome_control FOR UPDATE NOWAIT", "relay_rehome_control FOR UPDATE"), "wrong wait mode"},
+		{"wrong rows", replace("FOR UPDATE OF c, a", "FOR UPDATE OF c"), "wrong rows"},
+		{"a wrong site", replace("holdsamples.RehomeTargetRow", "holdsamples.Placement"), "wrong site"},
+		{"a rehome that waits", replace("RehomeTargetRow, reserveNowaitSQL", "RehomeTargetRow, reserveSQL"), "in rehome-commit: background work waits"},
+		{"a write without its NOWAIT lock", replace("f.Exec(lockWorkerSQL)", ""), "countFailureSQL in count-rehome-dispatch: background work waits"},
+		{"a waiting lock reached from a sweep", code(`s.seat(ctx, pg.Background, p, home)`), "in place-host: background work waits"},
+		{"a statement after the cell lock", replace("s.AddRehomeStart(f, move, req.TargetCellID)", "s.AddRehomeStart(f, move, req.TargetCellID); addStatus(f, nil)"), "in rehome-commit: a cell lock is not last"},
+		{"an unsampled cell lock", replace("f.Hold(holdsamples.Resize, ", "f.Exec("), "in change-cell: a cell lock is not sampled"},
+		{"a lock on every cell", replace("c.cell_id = $1 AND c.enabled", "c.enabled"), "in place-host: may lock more than one cell row"},
+		{"a lock on two cells", replace("c.cell_id = $1 AND c.enabled", "c.cell_id = $1 OR c.enabled"), "in place-host: may lock more than one cell row"},
+		{"worker before control", replace("f.Lock(errBudgetClosed, lockControlSQL)", "f.Exec(lockWorkerSQL); f.Exec(lockControlSQL)"), "out of order"},
+	} {
+		t.Run(row.name, func(t *testing.T) {
+			t.Parallel()
+			files := lockingPackages(t)
+			row.spoil(files)
+			if err := Check(files, Entries()); err == nil || !strings.Contains(err.Error(), row.want) {
+				t.Errorf("Check = %v\nwant %q", err, row.want)
+			}
+		})
+	}
+}
+
+var lockSamples = map[string][]lock{
+	`SELECT * FROM relay_cells -- FOR UPDATE`:                                                          nil,
+	`SELECT FROM relay_moves WHERE x IN (SELECT cell_id FROM relay_cells) FOR UPDATE`:                  nil,
+	`SELECT FROM relay_moves m JOIN relay_cells c USING (cell_id) FOR UPDATE OF m`:                     nil,
+	`UPDATE relay_moves SET x = 1 FROM relay_cells`:                                                    nil,
+	`select from relay_moves, public."relay_cells" for key share`:                                      {{rows: Cell}},
+	`SELECT FROM (SELECT * FROM relay_cells) AS c FOR NO KEY UPDATE OF c SKIP LOCKED`:                  {{rows: Cell, nowait: true}},
+	`SELECT FROM relay_cells WHERE cell_id = ANY ($1) FOR UPDATE NOWAIT`:                               {{rows: Cell, nowait: true}},
+	`DELETE FROM ONLY relay_cell_admission a WHERE a.cell_id = $2 AND (x OR y)`:                        {{rows: Admission, cell: "$2"}},
+	`INSERT INTO relay_cells VALUES ($1), ($2)`:                                                        {{rows: Cell}},
+	`LOCK TABLE relay_seats, relay_rehome_control; TRUNCATE relay_rehome_worker`:                       {{rows: Control}, {rows: Worker}},
+	`DO $x$ BEGIN EXECUTE 'UPDATE relay_cells SET region = ''a'''; END $x$`:                            {{rows: Cell, indirect: true}},
+	`WITH one AS (SELECT FROM relay_cells WHERE cell_id = $1 FOR SHARE) UPDATE relay_cells SET x = $1`: {{rows: Cell, cell: "$1"}, {rows: Cell}},
+}
+
+func TestFindLocks(t *testing.T) {
+	for sql, want := range lockSamples {
+		if got := findLocks(sql); !slices.Equal(got, want) {
+			t.Errorf("%s\nlocks %+v, want %+v", sql, got, want)
+		}
+	}
+}
+
+func FuzzFindLocks(f *testing.F) {
+	for sql := range lockSamples {
+		f.Add(sql)
+	}
+	f.Fuzz(func(t *testing.T, sql string) {
+		locks := findLocks("UPDATE relay_rehome_worker SET failures = 0; " + sql)
+		if len(locks) == 0 || locks[0].rows != Worker {
+			t.Errorf("what followed a statement hid its lock: %+v", locks)
+		}
+	})
+}

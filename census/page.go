@@ -1,0 +1,24 @@
+package census
+
+import (
+	_ "embed" // for the page's text
+	"fmt"
+	"strings"
+)
+
+//go:embed page.md
+var pageText string
+
+// Page returns the text of docs/locks.md.
+func Page() string {
+	var rows []string
+	for _, e := range Entries() {
+		site := ""
+		if e.Site != "" {
+			site = "`" + string(e.Site) + "`"
+		}
+		rows = append(rows, fmt.Sprintf("| `%s` | `%s` | %v | %s | %s | %s | %s | %s |",
+			e.Flight, e.Statement, e.Rows, e.Wait, e.Place, e.Reach, site, e.Purpose))
+	}
+	return strings.Replace(pageText, "{{entries}}", strings.Join(rows, "\n"), 1)
+}

@@ -1,0 +1,251 @@
+package census
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/rs/zerolog"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/credential"
+	"example.com/relay/internal/feed"
+	"example.com/relay/internal/pg"
+	"example.com/relay/internal/pgtest"
+	"example.com/relay/internal/wire"
+	"example.com/relay/rehome"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+// probe is a pg.Sender that runs each flight a statement at a time, and
+// compares what another connection then finds locked with the census.
+type probe struct {
+	t    *testing.T
+	db   *pgtest.Database
+	conn *pgx.Conn
+	// entries is by flight and SQL text.
+	entries map[[2]string]Entry
+	// seen holds the entries whose rows were found locked.
+	seen map[Entry]bool
+}
+
+func newProbe(t *testing.T) *probe {
+	db := pgtest.New(t)
+	p := &probe{t: t, db: db, conn: db.Conn(t), entries: map[[2]string]Entry{}, seen: map[Entry]bool{}}
+	src, err := load(module)
+	p.check(err)
+	for _, f := range trace(src) {
+		for _, s := range f.statements {
+			if i := slices.IndexFunc(Entries(), Entry{Flight: f.name, Statement: s.name}.sameStatement); i >= 0 {
+				p.entries[[2]string{f.name, s.sql}] = Entries()[i]
+			}
+		}
+	}
+	return p
+}
+
+func (p *probe) check(err error) {
+	p.t.Helper()
+	if err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+func (p *probe) exec(sql string) {
+	p.t.Helper()
+	_, err := p.conn.Exec(p.t.Context(), sql)
+	p.check(err)
+}
+
+// lockedIn returns a key of each row of table that another transaction has locked.
+func (p *probe) lockedIn(table, key string) (keys []string) {
+	p.check(p.conn.QueryRow(p.t.Context(), fmt.Sprintf(`
+		WITH free AS (SELECT ctid FROM %[1]s FOR UPDATE SKIP LOCKED)
+		SELECT ARRAY (SELECT %[2]s FROM %[1]s WHERE ctid NOT IN (SELECT ctid FROM free))`, table, key)).Scan(&keys))
+	return keys
+}
+
+func (p *probe) locked() (rows Rows, cells map[string]bool) {
+	cells = map[string]bool{}
+	for table, kind := range tables {
+		key := "''"
+		if kind&cellRows != 0 {
+			key = "cell_id"
+		}
+		for _, cell := range p.lockedIn(table, key) {
+			rows |= kind
+			cells[cell] = true
+		}
+	}
+	delete(cells, "")
+	return rows, cells
+}
+
+func (p *probe) Send(ctx context.Context, f *pg.Flight) error {
+	var listed, before Rows
+	var hostsLocked bool
+	p.tryBusyRows(ctx, f)
+	return p.db.Stepper(func(step pgtest.Step) {
+		e := p.entries[[2]string{step.Flight, step.SQL}]
+		listed |= e.Rows
+		rows, cells := p.locked()
+		where := fmt.Sprintf("statement %d of %s", step.Index+1, step.Flight)
+		switch {
+		case rows&^listed != 0:
+			p.t.Errorf("after %s, locked: %v; listed: %v", where, rows, listed)
+		case len(cells) > 1:
+			p.t.Errorf("%s locks the cells %v", where, cells)
+		case len(cells) == 1 && (!step.Last || step.Site != e.Site):
+			p.t.Errorf("%s locks a cell, but is not last or not sampled as %q", where, e.Site)
+		case hostsLocked && (rows&^before)&^cellRows != 0:
+			p.t.Errorf("%s locks %v after a host's row", where, rows&^before)
+		case e.Wait == Held && before&e.Rows != e.Rows:
+			p.t.Errorf("%s writes %v, which is not already held", where, e.Rows)
+		}
+		// Registration leaves an admission row that exists alone, and nobody else
+		// can see one that it inserts.
+		p.seen[e] = p.seen[e] || rows&e.Rows == e.Rows || e.Flight == "register-cell" && rows == Cell
+		before, hostsLocked = rows, len(p.lockedIn("relay_assignments", "host_id")) > 0
+	}).Send(ctx, f)
+}
+
+// tryBusyRows runs each listed statement while its rows are locked, to see
+// whether it waits. Nothing is committed.
+func (p *probe) tryBusyRows(ctx context.Context, f *pg.Flight) {
+	for i, s := range f.Statements() {
+		e, listed := p.entries[[2]string{f.Name(), s.SQL}]
+		if !listed || e.Wait == Held || p.seen[e] {
+			continue
+		}
+		trial := pg.NewFlight(f.Name(), f.Lane())
+		for _, earlier := range f.Statements()[:i] {
+			trial.Exec(earlier.SQL, earlier.Args...)
+		}
+		trial.Exec(`SET LOCAL lock_timeout = '10ms'`)
+		trial.Exec(s.SQL, s.Args...)
+		trial.Exec(`SELECT relay_require(false, 'it met no lock')`)
+
+		p.exec("BEGIN")
+		for table, kind := range tables {
+			if e.Rows&kind != 0 {
+				p.exec("SELECT FROM " + table + " FOR UPDATE")
+			}
+		}
+		err := p.db.Stepper(nil).Send(ctx, trial)
+		p.exec("ROLLBACK")
+		if !errors.Is(err, pg.ErrRowBusy) || strings.Contains(err.Error(), "timed out") != (e.Wait == Waits) {
+			p.t.Errorf("%s in %s is listed as %q, but on locked rows: %v", e.Statement, e.Flight, e.Wait, err)
+		}
+	}
+}
+
+func TestCensusMatchesTheDatabase(t *testing.T) {
+	p := newProbe(t)
+	p.runFleet()
+	for _, e := range Entries() {
+		if !p.seen[e] && e.Reach != Migration {
+			t.Errorf("%s in %s was never seen to lock %v", e.Statement, e.Flight, e.Rows)
+		}
+	}
+}
+
+// runFleet takes a small fleet through every listed flight, and through the
+// busy ones that must lock no shared row.
+func (p *probe) runFleet() {
+	ctx, check := p.t.Context(), p.check
+	done := func(_ any, err error) { p.t.Helper(); check(err) }
+	cfg := assignment.Config{DeadAfter: time.Hour, PendingSeat: time.Hour}
+	store, incarnation := assignment.NewStore(p, cfg), uuid.New()
+	calm := func() assignment.Safety { return assignment.Safety{ObservedAt: time.Now().UnixMilli()} }
+	for _, cell := range []assignment.CellID{"asia", "us", "spare"} {
+		r := assignment.Registration{
+			Cell: cell, Region: string(cell), Origin: "https://" + string(cell) + ".example.com",
+			Capacity: 10, HardCap: 1000, Incarnation: incarnation, HeartbeatPeriod: time.Hour,
+		}
+		check(assignment.NewStore(p.db.DB, cfg).Register(ctx, r)) // so that there is a row to probe
+		check(store.Register(ctx, r))
+		done(store.Heartbeat(ctx, assignment.Beat{Cell: cell, Incarnation: incarnation, Ready: true, Safety: calm()}))
+	}
+	done(store.Judge(ctx, assignment.Probes{Reached: []assignment.CellID{"asia"}}))
+
+	host := assignment.Host{UserID: "ada", HostID: "AAAAAAAAAAAAAAAA"}
+	var number int64
+	claim := func(cell assignment.CellID, epoch int64) {
+		p.t.Helper()
+		number++
+		check(store.ClaimSeat(ctx, assignment.Claim{
+			Host: host, Cell: cell, Incarnation: incarnation, Number: number, Epoch: epoch, Generation: 1, Rehomable: true,
+		}))
+	}
+	release := func() {
+		done(store.ReleaseSeats(ctx, "asia", incarnation, []assignment.Release{{Host: host, Number: number}}))
+	}
+	at, err := store.Assign(ctx, assignment.Request{Host: host, Region: "asia"})
+	check(err)
+	claim("asia", 1)
+	release()
+	claim("asia", 1)
+
+	credentials, token := credential.NewStore(p, credential.Config{}), wire.NewToken()
+	done(credentials.CreateInvite(ctx, host, "phone"))
+	done(credentials.Install(ctx, credential.Install{Host: host, DeviceID: "phone", RequestID: "1", NewHash: wire.HashToken(token), Mode: wire.ModeDirect}))
+	basis, err := credentials.Accept(ctx, "asia", host.HostID, token)
+	check(err)
+	done(credentials.Confirm(ctx, credential.Confirm{Host: host, RequestID: "2", BasisConnID: "c", Basis: &basis}))
+	check(credentials.Revoke(ctx, "asia", host, "phone"))
+	done(feed.Read(ctx, p, feed.Config{}, 0))
+
+	rehomes := rehome.NewStore(p, store)
+	check(rehomes.SetControl(ctx, rehome.Control{Generation: 1, Enabled: true, CohortPercent: 100, RatePerMinute: 1, MaxOpen: 1, PreferenceMaxAge: time.Hour}))
+	done(rehomes.IssueWindow(ctx, host, at))
+	done(rehomes.Report(ctx, rehome.Report{Host: host, Generation: 1, Epoch: 1, RoundTripsMs: map[string]float64{"asia": 200, "us": 20}}, at))
+	p.dispatch(rehomes, rehome.NewCommitter(p, store, zerolog.Nop()), calm)
+	claim("us", 2)
+	release()
+
+	check(store.DrainCell(ctx, assignment.Drain{Cell: "us"}))
+	check(store.ChangeCell(ctx, "spare", assignment.CellChange{Enabled: new(false)}))
+	store = assignment.NewStore(p, cfg) // without the snapshot from before those changes
+	budget := assignment.Budget{Cells: 3, Rows: 10}
+	done(store.SweepDrains(ctx, budget))
+	moves, err := store.OperatorQueue().Claim(ctx, 10)
+	check(err)
+	for _, m := range moves {
+		check(store.StartMove(ctx, m))
+	}
+	p.exec(`UPDATE relay_seats SET lapses_at = now() WHERE lapses_at IS NOT NULL`)
+	done(store.SweepSeats(ctx, budget))
+	p.exec(`UPDATE relay_cell_heartbeats SET beat_at = 'epoch' WHERE cell_id = 'spare'`)
+	check(store.RemoveCell(ctx, "spare"))
+}
+
+// dispatch commits the queued rehome and reports a failure, so that the
+// dispatcher counts one too.
+func (p *probe) dispatch(store *rehome.Store, committer *rehome.Committer, safety func() assignment.Safety) {
+	ctx, stop := context.WithTimeout(p.t.Context(), time.Minute)
+	defer stop()
+	sent := false
+	p.check(rehome.NewDispatcher(store, rehome.DispatchConfig{
+		Log: zerolog.Nop(),
+		Safety: func() assignment.Safety {
+			if sent { // the poll has come round again
+				stop()
+			}
+			return safety()
+		},
+		Send: func(ctx context.Context, _ assignment.Cell, req rehome.Request) (rehome.Result, error) {
+			if result, err := committer.Commit(ctx, req); err != nil || result.Outcome != rehome.Committed {
+				p.t.Errorf("Commit = %+v, %v", result, err)
+			}
+			sent = true
+			return rehome.Result{}, errors.New("the answer was lost")
+		},
+	}).Run(ctx))
+}
