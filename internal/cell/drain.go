@@ -51,7 +51,9 @@ func (c *Cell) askForMoves(ctx context.Context, pace, grace time.Duration) bool 
 	defer cancel()
 	for {
 		found := false
-		err := c.cfg.Assignments.DrainCell(ctx, assignment.Drain{Cell: c.cfg.ID, Pace: pace, Grace: grace, UntilRestart: true})
+		err := c.cfg.Assignments.DrainCell(ctx, assignment.Drain{
+			Cell: c.cfg.ID, Incarnation: c.incarnation, Pace: pace, Grace: grace, UntilRestart: true,
+		})
 		if err == nil {
 			found, err = c.cfg.Assignments.HasDrainTarget(ctx, c.cfg.ID)
 		}

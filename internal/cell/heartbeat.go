@@ -96,6 +96,7 @@ func (c *Cell) beat(ctx context.Context, ready bool) error {
 	if err == nil {
 		c.clock.observe(sentByWall, reply.Now, c.cfg.Now())
 		c.metrics.DatabaseClockSkew.Set(c.clock.offset())
+		c.metrics.SeatsUsedPercent.Set(int64(reply.Reserved * 100 / max(reply.Capacity, 1)))
 		c.beatAnswered(sent, reply)
 	} else if ctx.Err() == nil {
 		c.beatFailed(err)
