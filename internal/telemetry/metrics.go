@@ -66,6 +66,7 @@ type Metrics struct {
 	MovesOverdue                                                     DurationGauge
 	FeedLag                                                          DurationGauge
 	FeedGapsSettled                                                  Counter
+	RehomeCommit                                                     Timing
 
 	ControlRTT        Timing // also gives controlRttSamplesDelta
 	ClientAcceptTotal Timing // also gives clientAcceptCompletedDelta

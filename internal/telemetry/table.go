@@ -58,6 +58,7 @@ func newTable(m *Metrics) []group {
 			durationGauge(&m.MovesOverdue, "movesOverdue", "Furthest that a started move is past the end of its grace."),
 			durationGauge(&m.FeedLag, "feedLag", "How far this process is behind the event feed."),
 			counter(&m.FeedGapsSettled, "feedGapsSettled", unitCount, "Feed positions settled as never used."),
+			slowest(&m.RehomeCommit, "rehomeCommit", "committed rehome on its source cell, from the read to the end of the transaction"),
 		}},
 		{"Distance", []row{
 			percentiles(&m.ControlRTT, "controlRtt", "controlRttSamples", "ping round trip to a host"),

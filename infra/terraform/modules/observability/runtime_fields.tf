@@ -219,6 +219,11 @@ locals {
       unit        = "1"
       description = "Feed positions settled as never used."
     }
+    rehomeCommitMsMax = {
+      name        = "rehome_commit_ms_max"
+      unit        = "ms"
+      description = "Longest committed rehome on its source cell, from the read to the end of the transaction."
+    }
     controlRttMsMax = {
       name        = "control_rtt_ms_max"
       unit        = "ms"
