@@ -210,7 +210,7 @@ func (f *fleet) elapse(d time.Duration) {
 			UPDATE relay_cell_health SET reached_at = reached_at - $1::interval, missed_at = missed_at - $1::interval,
 				judged_at = judged_at - $1::interval
 		), seats AS (
-			UPDATE relay_seats SET lapses_at = lapses_at - $1::interval
+			UPDATE relay_seats SET lapses_at = lapses_at - $1::interval WHERE lapses_at IS NOT NULL
 		), hosts AS (
 			UPDATE relay_assignments SET seated_at = seated_at - $1::interval
 		), history AS (

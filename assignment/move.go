@@ -57,15 +57,7 @@ type Move struct {
 }
 
 const (
-	// The decision's age is the control row's to judge, at dispatch.
-	insertRehomeSQL = `
-		INSERT INTO relay_moves (user_id, host_id, kind, source_cell_id, source_epoch)
-		SELECT user_id, host_id, 'rehome', cell_id, epoch
-		FROM relay_assignments a JOIN relay_seats USING (user_id, host_id, cell_id)`
-
-	queueRehomeSQL = insertRehomeSQL + `
-		WHERE user_id = $1 AND host_id = $2 AND a.wanted_region IS NOT NULL
-		ON CONFLICT DO NOTHING`
+	queueRehomeSQL = `SELECT relay_queue_rehome($1, $2)`
 
 	decideSQL = `
 		UPDATE relay_assignments SET wanted_region = nullif($3, ''), wanted_at = now() WHERE user_id = $1 AND host_id = $2`

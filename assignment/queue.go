@@ -60,10 +60,10 @@ const (
 	postponeSQL = `
 		WITH claimed AS (
 			SELECT p.* FROM unnest($1::text[], $2::text[], $3::uuid[], $4::timestamptz[], $5::bigint[], $6::text[])
-				AS p (user_id, host_id, move_id, ready_at, delay_ms, cause)
-			JOIN relay_moves m ON (m.user_id, m.host_id, m.move_id) = (p.user_id, p.host_id, p.move_id)
-			WHERE m.state = 'queued'
-			FOR UPDATE OF m SKIP LOCKED
+				AS p (user_id, host_id, move_id, ready_at, delay_ms, cause), LATERAL (
+					SELECT FROM relay_moves
+					WHERE (user_id, host_id, move_id) = (p.user_id, p.host_id, p.move_id) AND state = 'queued'
+					FOR UPDATE SKIP LOCKED) queued
 		)
 		UPDATE relay_moves m SET cause = p.cause,
 			ready_at = CASE WHEN p.delay_ms = 0 THEN p.ready_at ELSE now() + p.delay_ms * interval '1 ms' END

@@ -18,73 +18,25 @@ type Release struct {
 }
 
 const (
-	// The locked hosts go in relay.locked for the statements that follow. The
-	// result is the positions of those that somebody else had locked.
-	lockSeatedSQL = `
-		WITH asked AS (
-			SELECT * FROM unnest($1::text[], $2::text[], $3::uuid[], $4::bigint[])
-				WITH ORDINALITY AS r (user_id, host_id, incarnation, claim, n)
-		), locked AS (
-			SELECT asked.* FROM asked JOIN relay_assignments a ON (a.user_id, a.host_id) = (asked.user_id, asked.host_id)
-			FOR UPDATE OF a SKIP LOCKED
-		)
-		SELECT set_config('relay.locked', coalesce(jsonb_agg(locked), '[]')::text, true) IS NULL,
-			ARRAY (SELECT n FROM asked WHERE n NOT IN (SELECT n FROM locked)
-				AND EXISTS (SELECT FROM relay_assignments a WHERE (a.user_id, a.host_id) = (asked.user_id, asked.host_id)))
-		FROM locked`
-
-	lockedSeatsSQL = `
-		jsonb_to_recordset(current_setting('relay.locked')::jsonb) AS r (user_id text, host_id text, incarnation uuid, claim bigint)`
-
-	// The freed hosts go in relay.hosts.
+	// relay.seats tells unreserveSQL how many were freed. The last column is the
+	// positions of the hosts that were locked by somebody else.
 	freeSeatsSQL = `
-		WITH freed AS (
-			DELETE FROM relay_seats s USING ` + lockedSeatsSQL + `
-			WHERE (s.user_id, s.host_id, s.cell_id) = (r.user_id, r.host_id, $1)
-				AND ($2 OR s.incarnation = r.incarnation AND s.claim <= r.claim OR s.lapses_at <= now())
-			RETURNING s.user_id, s.host_id
+		WITH seats AS MATERIALIZED (
+			SELECT n, relay_free_seat(user_id, host_id, $1, incarnation, claim, $6) AS fate
+			FROM unnest($2::text[], $3::text[], $4::uuid[], $5::bigint[])
+				WITH ORDINALITY AS asked (user_id, host_id, incarnation, claim, n)
 		)
-		SELECT count(*), set_config('relay.hosts', coalesce(jsonb_agg(freed), '[]')::text, true) IS NULL FROM freed`
-
-	// Only the running incarnation of the host's own cell can have a claim on its way.
-	noteReleasesSQL = `
-		UPDATE relay_assignments a SET released_by = last.incarnation, released_claim = last.claim
-		FROM (
-			SELECT user_id, host_id, incarnation, max(claim) AS claim FROM ` + lockedSeatsSQL + `
-			WHERE incarnation = (SELECT incarnation FROM relay_cell_heartbeats WHERE cell_id = $1)
-			GROUP BY user_id, host_id, incarnation) last
-		WHERE (a.user_id, a.host_id, a.cell_id) = (last.user_id, last.host_id, $1)
-			AND (a.released_by = last.incarnation AND a.released_claim >= last.claim) IS NOT TRUE`
-
-	stashedHostsSQL = `jsonb_to_recordset(current_setting('relay.hosts')::jsonb) AS h (user_id text, host_id text)`
-
-	endMovesOfFreedSQL = `
-		SELECT relay_end_move(m.user_id, m.host_id,
-			CASE WHEN m.source_cell_id = $1 AND m.state = 'registered' THEN 'completed' ELSE 'aborted' END,
-			CASE WHEN m.state = 'queued' THEN 'host-left'
-				WHEN m.source_cell_id = $1 THEN NULL
-				WHEN $2 THEN 'target-dead' ELSE 'target-seat-lapsed' END)
-		FROM ` + stashedHostsSQL + ` JOIN relay_moves m ON (m.user_id, m.host_id) = (h.user_id, h.host_id)
-		WHERE m.source_cell_id = $1 AND m.state <> 'registering'
-			OR m.target_cell_id = $1 AND (m.state = 'registering' OR m.state = 'registered' AND $2)`
-
-	// A rehome could not be queued while the move that has just ended stood.
-	queueOwedRehomesSQL = insertRehomeSQL + `
-		JOIN ` + stashedHostsSQL + ` USING (user_id, host_id)
-		WHERE a.wanted_region IS NOT NULL
-		ON CONFLICT DO NOTHING`
-
-	markUnseatedSQL = `
-		UPDATE relay_assignments a SET seated_at = now()
-		FROM ` + stashedHostsSQL + ` WHERE (a.user_id, a.host_id) = (h.user_id, h.host_id)`
+		SELECT set_config('relay.seats', (count(*) FILTER (WHERE fate = 'freed'))::text, true)::integer,
+			array_agg(n) FILTER (WHERE fate = 'busy')
+		FROM seats`
 
 	unreserveSQL = `
 		WITH cell AS (
 			SELECT cell_id FROM relay_cells
-			WHERE cell_id = $1 AND current_setting('relay.hosts') <> '[]'
+			WHERE cell_id = $1 AND current_setting('relay.seats') <> '0'
 			FOR UPDATE NOWAIT
 		)
-		UPDATE relay_cells c SET reserved = c.reserved - jsonb_array_length(current_setting('relay.hosts')::jsonb)
+		UPDATE relay_cells c SET reserved = c.reserved - current_setting('relay.seats')::integer
 		FROM cell WHERE c.cell_id = cell.cell_id
 		RETURNING clock_timestamp()`
 
@@ -129,12 +81,7 @@ func (s *Store) freeSeats(ctx context.Context, cell CellID, seats []seatClaim, d
 		f.Exec(requireDeadSQL, cell, errCellRevived)
 	}
 	f.Exec(byIndexSQL)
-	f.Query(pg.Into(nil, &skipped), lockSeatedSQL, users, ids, incarnations, numbers)
-	f.Query(pg.Into(&freed, nil), freeSeatsSQL, cell, dead)
-	f.Exec(noteReleasesSQL, cell)
-	f.Exec(endMovesOfFreedSQL, cell, dead)
-	f.Exec(queueOwedRehomesSQL)
-	f.Exec(markUnseatedSQL)
+	f.Query(pg.Into(&freed, &skipped), freeSeatsSQL, cell, users, ids, incarnations, numbers, dead)
 	f.Hold(holdsamples.SeatRelease, unreserveSQL, cell)
 	err = s.db.Send(ctx, f)
 	return freed, skipped, err

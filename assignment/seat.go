@@ -101,10 +101,10 @@ type HostState struct {
 }
 
 const readHostsSQL = `
-	SELECT h.user_id, h.host_id, coalesce(a.cell_id, ''), coalesce(a.epoch, 0), s.claim IS NOT NULL
+	SELECT h.user_id, h.host_id, coalesce(a.cell_id, ''), coalesce(a.epoch, 0), (
+		SELECT claim FROM relay_seats s WHERE (s.user_id, s.host_id, s.cell_id) = (h.user_id, h.host_id, $1)) IS NOT NULL
 	FROM unnest($2::text[], $3::text[]) WITH ORDINALITY AS h (user_id, host_id, n)
 	LEFT JOIN relay_assignments a ON (a.user_id, a.host_id) = (h.user_id, h.host_id)
-	LEFT JOIN relay_seats s ON (s.user_id, s.host_id, s.cell_id) = (h.user_id, h.host_id, $1)
 	ORDER BY h.n`
 
 // ReadHosts returns the state of each host, in order, for a cell that may have

@@ -111,7 +111,8 @@ func CheckName(name string) error {
 // a table of 100,000 rows whole to find a few hundred of them.
 const byIndexSQL = `
 	SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-		set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true)`
+		set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
+		set_config('enable_material', 'off', true)`
 
 func checkHost(host Host) error {
 	if err := host.Validate(); err != nil {

@@ -24,19 +24,21 @@ type backlog struct {
 }
 
 const (
+	// The order is of no use but to hold the planner to relay_seats_by_cell.
+	bySeatIndexSQL = ` ORDER BY cell_id COLLATE "C", incarnation, lapses_at`
+
 	cellSeatsSQL        = `SELECT * FROM relay_seats WHERE cell_id COLLATE "C" = b.cell_id`
 	restartedLongAgoSQL = `now() - b.started_at > $1::interval`
 
 	// The seats of the live cell in b that nobody will release: those that
 	// lapsed, those that no host has claimed since a restart and, without that
-	// wait, those whose hosts have moved on. Each branch is one index range,
-	// which ORDER BY holds the planner to.
+	// wait, those whose hosts have moved on. Each branch is one index range.
 	forsakenSeatsSQL = `
-		(` + cellSeatsSQL + ` AND incarnation IS NULL AND lapses_at <= now() ORDER BY incarnation, lapses_at)
+		(` + cellSeatsSQL + ` AND incarnation IS NULL AND lapses_at <= now()` + bySeatIndexSQL + `)
 		UNION ALL
-		(` + cellSeatsSQL + ` AND ` + restartedLongAgoSQL + ` AND incarnation < b.incarnation ORDER BY incarnation)
+		(` + cellSeatsSQL + ` AND ` + restartedLongAgoSQL + ` AND incarnation < b.incarnation` + bySeatIndexSQL + `)
 		UNION ALL
-		(` + cellSeatsSQL + ` AND ` + restartedLongAgoSQL + ` AND incarnation > b.incarnation ORDER BY incarnation)
+		(` + cellSeatsSQL + ` AND ` + restartedLongAgoSQL + ` AND incarnation > b.incarnation` + bySeatIndexSQL + `)
 		UNION ALL
 		SELECT * FROM (` + leavingSeatsSQL + `) leaving WHERE NOT ` + restartedLongAgoSQL + ` AND incarnation <> b.incarnation`
 
@@ -61,7 +63,7 @@ const (
 		WHERE b.cell_id = $2`
 
 	listSeatsSQL = `
-		SELECT user_id, host_id, NULL::uuid, 0 FROM relay_seats WHERE cell_id COLLATE "C" = $1 ORDER BY incarnation LIMIT $2`
+		SELECT user_id, host_id, NULL::uuid, 0 FROM relay_seats WHERE cell_id COLLATE "C" = $1` + bySeatIndexSQL + ` LIMIT $2`
 )
 
 // SweepSeats frees all seats of a dead cell, and those of a live one that it
@@ -101,35 +103,13 @@ const (
 		)
 		SELECT cell_id, false FROM backlogs WHERE size > 0 ORDER BY size DESC, cell_id LIMIT $1`
 
-	lockUndrainedSQL = `
-		WITH hosts AS (
-			SELECT a.* FROM relay_seats s, LATERAL (
-				SELECT user_id, host_id FROM relay_assignments
-				WHERE (user_id, host_id, cell_id) = (s.user_id, s.host_id, s.cell_id) FOR UPDATE SKIP LOCKED) a
-			WHERE s.cell_id COLLATE "C" = $1 AND (
-				SELECT m.kind = 'rehome' AND m.state = 'queued' FROM relay_moves m
-				WHERE (m.user_id, m.host_id) = (s.user_id, s.host_id)) IS NOT FALSE
-			ORDER BY s.incarnation LIMIT $2
-		)
-		SELECT set_config('relay.hosts', coalesce(jsonb_agg(hosts), '[]')::text, true) IS NULL FROM hosts`
-
-	replaceRehomesSQL = `
-		SELECT relay_end_move(m.user_id, m.host_id, 'aborted', 'replaced')
-		FROM ` + stashedHostsSQL + ` JOIN relay_moves m ON (m.user_id, m.host_id) = (h.user_id, h.host_id)
-		WHERE m.kind = 'rehome' AND m.state = 'queued'
-			AND (SELECT drain_started_at IS NOT NULL FROM relay_cell_admission WHERE cell_id = $1)`
-
-	queueDrainSQL = `
-		WITH queued AS (
-			INSERT INTO relay_moves (user_id, host_id, kind, source_cell_id, source_epoch, grace, ready_at)
-			SELECT a.user_id, a.host_id, 'drain', a.cell_id, a.epoch, d.drain_grace, d.drain_started_at + random() * d.drain_pace
-			FROM ` + stashedHostsSQL + `
-			JOIN relay_assignments a ON (a.user_id, a.host_id) = (h.user_id, h.host_id)
-			JOIN relay_seats s ON (s.user_id, s.host_id, s.cell_id) = (a.user_id, a.host_id, a.cell_id)
-			JOIN relay_cell_admission d ON d.cell_id = a.cell_id AND d.drain_started_at IS NOT NULL
-			ON CONFLICT DO NOTHING RETURNING 1
-		)
-		SELECT count(*) FROM queued`
+	queueDrainsSQL = `
+		SELECT count(*) FILTER (WHERE relay_queue_drain(user_id, host_id, $1)) FROM (
+			SELECT user_id, host_id FROM relay_seats s
+			WHERE cell_id COLLATE "C" = $1
+				AND (SELECT queue = 'rehome' FROM relay_moves m WHERE (m.user_id, m.host_id) = (s.user_id, s.host_id)) IS NOT FALSE
+				AND (SELECT cell_id = $1 FROM relay_assignments a WHERE (a.user_id, a.host_id) = (s.user_id, s.host_id))
+			` + bySeatIndexSQL + ` LIMIT $2) undrained`
 )
 
 // SweepDrains queues a move for each host that is still on a draining cell,
@@ -140,9 +120,7 @@ func (s *Store) SweepDrains(ctx context.Context, budget Budget) (int, error) {
 	}, func(b backlog) (queued int, err error) {
 		f := pg.NewFlight("queue-drain", pg.Background)
 		f.Exec(byIndexSQL)
-		f.Exec(lockUndrainedSQL, b.cell, budget.Rows)
-		f.Exec(replaceRehomesSQL, b.cell)
-		f.Query(pg.Into(&queued), queueDrainSQL)
+		f.Query(pg.Into(&queued), queueDrainsSQL, b.cell, budget.Rows)
 		err = s.db.Send(ctx, f)
 		return queued, err
 	})

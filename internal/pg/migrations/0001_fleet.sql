@@ -176,6 +176,89 @@ BEGIN
 	FROM ended;
 END $$;
 
+-- relay_queue_rehome queues the move that a seated host's decision asks for,
+-- unless it has another. The decision's age is judged at dispatch. The caller
+-- holds the host's row.
+CREATE FUNCTION relay_queue_rehome(the_user text, the_host text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO relay_moves (user_id, host_id, kind, source_cell_id, source_epoch)
+	SELECT user_id, host_id, 'rehome', cell_id, epoch
+	FROM relay_assignments JOIN relay_seats USING (user_id, host_id, cell_id)
+	WHERE user_id = the_user AND host_id = the_host AND wanted_region IS NOT NULL
+	ON CONFLICT DO NOTHING;
+END $$;
+
+-- Batches go a host at a time. As one join they are planned on statistics that
+-- a wave of hosts has outrun, and can then read a whole table for each host.
+
+-- relay_free_seat frees a host's seat if the cell is dead, the seat has lapsed,
+-- or its claim is at most the given one. It returns 'freed', 'kept' or, if the
+-- host is locked, 'busy'. The caller lowers the cell's reserved count.
+CREATE FUNCTION relay_free_seat(the_user text, the_host text, the_cell text,
+	the_incarnation uuid, the_claim bigint, cell_dead boolean) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+	move relay_moves;
+BEGIN
+	PERFORM FROM relay_assignments WHERE user_id = the_user AND host_id = the_host FOR UPDATE SKIP LOCKED;
+	IF NOT FOUND THEN
+		PERFORM FROM relay_assignments WHERE user_id = the_user AND host_id = the_host;
+		RETURN CASE WHEN FOUND THEN 'busy' ELSE 'kept' END;
+	END IF;
+
+	-- Only the running incarnation of the host's own cell can have a claim on its way.
+	UPDATE relay_assignments SET released_by = the_incarnation, released_claim = the_claim
+	WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell
+		AND the_incarnation = (SELECT incarnation FROM relay_cell_heartbeats WHERE cell_id = the_cell)
+		AND (released_by = the_incarnation AND released_claim >= the_claim) IS NOT TRUE;
+
+	DELETE FROM relay_seats WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell
+		AND (cell_dead OR incarnation = the_incarnation AND claim <= the_claim OR lapses_at <= now());
+	IF NOT FOUND THEN
+		RETURN 'kept';
+	END IF;
+	UPDATE relay_assignments SET seated_at = now() WHERE user_id = the_user AND host_id = the_host;
+
+	SELECT * INTO move FROM relay_moves WHERE user_id = the_user AND host_id = the_host;
+	IF move.source_cell_id = the_cell AND move.state = 'queued' THEN
+		PERFORM relay_end_move(the_user, the_host, 'aborted', 'host-left');
+	ELSIF move.source_cell_id = the_cell AND move.state = 'registered' THEN
+		PERFORM relay_end_move(the_user, the_host, 'completed', NULL);
+		-- A rehome could not be queued while that move stood.
+		PERFORM relay_queue_rehome(the_user, the_host);
+	ELSIF move.target_cell_id = the_cell AND move.state <> 'queued' AND cell_dead THEN
+		PERFORM relay_end_move(the_user, the_host, 'aborted', 'target-dead');
+	ELSIF move.target_cell_id = the_cell AND move.state = 'registering' THEN
+		PERFORM relay_end_move(the_user, the_host, 'aborted', 'target-seat-lapsed');
+	END IF;
+	RETURN 'freed';
+END $$;
+
+-- relay_queue_drain queues a host's move off a draining cell, in place of a
+-- queued rehome, and says whether it did. A locked host is left for later.
+CREATE FUNCTION relay_queue_drain(the_user text, the_host text, the_cell text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+	drain relay_cell_admission;
+	the_epoch bigint;
+BEGIN
+	SELECT * INTO drain FROM relay_cell_admission WHERE cell_id = the_cell;
+	SELECT epoch INTO the_epoch FROM relay_assignments
+	WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell FOR UPDATE SKIP LOCKED;
+	IF NOT FOUND OR drain.drain_started_at IS NULL
+		OR NOT EXISTS (SELECT FROM relay_seats WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell) THEN
+		RETURN false;
+	END IF;
+	PERFORM relay_end_move(user_id, host_id, 'aborted', 'replaced') FROM relay_moves
+	WHERE user_id = the_user AND host_id = the_host AND kind = 'rehome' AND state = 'queued';
+	INSERT INTO relay_moves (user_id, host_id, kind, source_cell_id, source_epoch, grace, ready_at)
+	VALUES (the_user, the_host, 'drain', the_cell, the_epoch, drain.drain_grace,
+		drain.drain_started_at + random() * drain.drain_pace)
+	ON CONFLICT DO NOTHING;
+	RETURN FOUND;
+END $$;
+
 -- Each host's latest measurement window and its first report.
 CREATE TABLE relay_region_windows (
 	user_id    text COLLATE "C" NOT NULL,
