@@ -153,6 +153,9 @@ func (d *device) open(ctx context.Context, token string) error {
 		return err
 	}
 	c.metrics.AuthSuccesses.Inc()
+	if ctx.Err() != nil { // a lookup that has left runs to its end
+		return context.Cause(ctx)
+	}
 	d.connection, err = arrival.Open(d.accepted)
 	return err
 }
