@@ -1,0 +1,160 @@
+# The same alerts as infra/prometheus/alerts.yml. Each key is a heading of
+# docs/operations.md.
+
+locals {
+  # total["sqlFailuresDelta"]["1m"] is the PromQL for a field's sum over a
+  # window. Queries use sums and counts, which are exact, and never buckets.
+  # They must name the resource type, since a log-based metric can have any.
+  over_window = {
+    for part in ["sum", "count"] : part => {
+      for key, field in local.runtime_fields : key => {
+        for window in ["1m", "2m", "15m", "1h"] : window => format("sum by (role, cell_id) (%s)", join(" or ", [
+          for type in local.resource_types :
+          "increase(logging_googleapis_com:user_relay_${field.name}_${part}{monitored_resource=\"${type}\"}[${window}])"
+        ]))
+      }
+    }
+  }
+  total = local.over_window.sum
+  lines = local.over_window.count
+  mean  = { for key in keys(local.runtime_fields) : key => "(${local.total[key]["2m"]} / ${local.lines[key]["2m"]})" }
+
+  rejections  = "sum(${local.total.stickyAssignmentRejectionsDelta["2m"]} + ${local.total.placementAssignmentRejectionsDelta["2m"]})"
+  assignments = "sum(${local.total.stickyAssignmentsDelta["2m"]} + ${local.total.placementAssignmentsDelta["2m"]})"
+
+  # Listing the cells also catches one that has never reported.
+  expected_cells = join(" or ", [for id in var.cell_ids : "label_replace(vector(1), \"cell_id\", \"${id}\", \"\", \"\")"])
+
+  # One line is enough to raise these.
+  line_alerts = {
+    cell-lock-hold = {
+      severity = "CRITICAL"
+      summary  = "A cell row was held for 250 ms or more"
+      match    = "jsonPayload.cellInventoryHoldMsMax>=250"
+      labels   = { role = "role", cell_id = "cellId", site = "cellInventoryHoldMaxSite" }
+    }
+    moves-stuck = {
+      severity = "WARNING"
+      summary  = "A started move is 5 minutes past its grace"
+      match    = "jsonPayload.movesOverdueMs>300000"
+      labels   = { role = "role" }
+    }
+    feed-lag = {
+      severity = "WARNING"
+      summary  = "The event feed is followed over 10 s late"
+      match    = "jsonPayload.feedLagMs>10000"
+      labels   = { role = "role", cell_id = "cellId" }
+    }
+  }
+
+  query_alerts = {
+    lock-timeouts = {
+      severity = "CRITICAL"
+      summary  = "20 waits for a cell row expired in a minute"
+      query    = "sum(${local.total.cellInventoryLockTimeouts["1m"]}) >= 20"
+      seconds  = 0
+    }
+    seats-or-connections = {
+      severity = "WARNING"
+      summary  = "A cell is over 85% full"
+      query    = "${local.mean.seatsUsedPercent} > 85 or ${local.mean.connectionsUsedPercent} > 85"
+      seconds  = 120
+    }
+    sql-failures = {
+      severity = "CRITICAL"
+      summary  = "SQL keeps failing"
+      query    = "${local.total.sqlFailuresDelta["2m"]} > 0"
+      seconds  = 300
+    }
+    pool-waiters = {
+      severity = "WARNING"
+      summary  = "Over 5 callers wait for a database connection"
+      query    = "${local.mean.databasePoolWaitersMax} > 5"
+      seconds  = 300
+    }
+    pool-wait = {
+      severity = "WARNING"
+      summary  = "Callers wait over 500 ms for a database connection"
+      query    = "${local.mean.databasePoolWaitMsMax} > 500"
+      seconds  = 300
+    }
+    assign-rejections = {
+      severity = "CRITICAL"
+      summary  = "Over 1% of assign requests are refused"
+      query    = "${local.rejections} / (${local.rejections} + ${local.assignments}) > 0.01"
+      seconds  = 300
+    }
+    cell-silent = {
+      severity = "CRITICAL"
+      summary  = "A cell has reported nothing for 2 minutes"
+      query    = "(${local.expected_cells}) unless on (cell_id) (${local.lines.controls["2m"]} > 0)"
+      seconds  = 0
+    }
+    device-accept-p95 = {
+      severity = "WARNING"
+      summary  = "A cell takes over 2 s to accept devices"
+      # Over 15 minutes rather than for them, since quiet windows have no value.
+      query   = "${local.total.clientAcceptTotalMsP95["15m"]} / ${local.lines.clientAcceptTotalMsP95["15m"]} > 2000 and ${local.total.clientAcceptCompletedDelta["15m"]} >= 20"
+      seconds = 0
+    }
+    control-rtt-p50 = {
+      severity = "WARNING"
+      summary  = "Most hosts of a cell are over 150 ms away"
+      query    = "${local.mean.controlRttMsP50} > 150 and ${local.total.controlRttSamplesDelta["1h"]} >= 500"
+      seconds  = 3600
+    }
+  }
+}
+
+resource "google_monitoring_alert_policy" "alert" {
+  for_each = merge(local.line_alerts, local.query_alerts)
+
+  project               = var.project
+  display_name          = "Relay ${each.key}"
+  severity              = each.value.severity
+  combiner              = "OR"
+  notification_channels = var.notification_channels
+
+  conditions {
+    display_name = each.value.summary
+
+    dynamic "condition_matched_log" {
+      for_each = can(each.value.match) ? [each.value] : []
+      content {
+        filter           = "${local.line_filter} AND ${each.value.match}"
+        label_extractors = { for label, field in each.value.labels : label => "EXTRACT(jsonPayload.${field})" }
+      }
+    }
+
+    dynamic "condition_prometheus_query_language" {
+      for_each = can(each.value.query) ? [each.value] : []
+      content {
+        query               = each.value.query
+        duration            = "${each.value.seconds}s"
+        evaluation_interval = "30s"
+
+        # A new log-based metric takes minutes to become known, which would fail the first apply.
+        disable_metric_validation = true
+      }
+    }
+  }
+
+  alert_strategy {
+    auto_close = "1800s"
+
+    # Required of a policy that matches log lines, and refused of any other.
+    dynamic "notification_rate_limit" {
+      for_each = can(each.value.match) ? [each.value] : []
+      content {
+        period = "300s"
+      }
+    }
+  }
+
+  documentation {
+    mime_type = "text/markdown"
+    content   = "${each.value.summary}. [Runbook](${trimsuffix(var.repository_url, "/")}/docs/operations.md#${each.key})"
+  }
+
+  depends_on = [google_logging_metric.field]
+}
