@@ -3,6 +3,7 @@ package cell
 import (
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/labstack/echo/v4"
 
@@ -83,7 +84,11 @@ func (c *Cell) startAttempt(req rehome.Request) (*attempt, rehome.Result) {
 // commit outlives the director's request: only the database's answer may lift
 // the fence.
 func (c *Cell) commit(req rehome.Request, a *attempt, fence *session.Fence) {
+	began := time.Now()
 	a.result, a.err = c.committer.Commit(c.running, req)
+	if a.result.Outcome == rehome.Committed {
+		c.metrics.RehomeCommit.Observe(time.Since(began))
+	}
 	c.attemptsMu.Lock()
 	defer c.attemptsMu.Unlock()
 	fence.Lift(a.result.Outcome == rehome.Committed || a.result.Reassigned)

@@ -97,6 +97,9 @@ func (r fenceRig) wantMoved() {
 	r.t.Helper()
 	r.control.ExpectClose(wire.CloseDraining)
 	r.wantStored("us-1", 2)
+	if n := r.m.RehomeCommit.Count(); n != 1 {
+		r.t.Errorf("%d commits were timed, want 1", n)
+	}
 	r.host.DialPhone(r.resume).ExpectRefused(wire.CloseWrongCell)
 	r.Directors[0].Restart()
 	if got := r.Orca().Resolve(r.t, r.host.HostID, r.resume); got.CellURL != r.Cell("us-1").URL {

@@ -1,7 +1,7 @@
 package e2e
 
 import (
-	"os"
+	"flag"
 	"testing"
 
 	"example.com/relay/internal/fleettest"
@@ -10,9 +10,10 @@ import (
 	"example.com/relay/internal/telemetry"
 )
 
-// cellLoad is the size of a case: the quick one, unless RELAY_TEST_FULL_SIZE is set.
+var cellFull = flag.Bool("cell.full", false, "run the failure cases of a cell with their full numbers of peers")
+
 func cellLoad(quick, full int) int {
-	if os.Getenv("RELAY_TEST_FULL_SIZE") != "" {
+	if *cellFull {
 		return full
 	}
 	return quick
