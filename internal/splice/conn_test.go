@@ -237,3 +237,20 @@ func TestWatchStopsReadingAtItsLimit(t *testing.T) {
 		}
 	})
 }
+
+func TestCloseEndsAWatchThatHasStoppedReading(t *testing.T) {
+	t.Parallel()
+	_, c := newServer(t, plain).raw(t)
+	c.keepUnread(frame(ws.OpBinary, true, noise(earlyLimit)))
+	watched := make(chan error, 1)
+	go func() { watched <- c.Watch(t.Context()) }()
+	eventually(t, "the input taken", func() bool {
+		c.reading.Lock()
+		defer c.reading.Unlock()
+		return c.unread == nil
+	})
+	c.Close(4404, "")
+	if err := await(t, watched); !errors.Is(err, ErrClosed) {
+		t.Fatalf("watch: %v", err)
+	}
+}

@@ -63,9 +63,10 @@ func (d *decoder) next(in []byte, limit int) (run, rest []byte, ok bool, err err
 // take unmasks the run that next returned into dst, and gives the opcode and
 // final bit of a frame that would carry it.
 func (d *decoder) take(dst, run []byte) (op ws.OpCode, last bool, err error) {
-	d.key = unmask(dst, run, d.key)
+	var ascii bool
+	d.key, ascii = unmask(dst, run, d.key)
 	last = d.fin && !d.inFrame
-	if d.kind == ws.OpText && !d.text.accept(dst[:len(run)], last) {
+	if d.kind == ws.OpText && (!ascii || d.text.insideCharacter()) && !d.text.accept(dst[:len(run)], last) {
 		return 0, false, errBadText
 	}
 	if !d.started {
@@ -185,7 +186,7 @@ func (d *decoder) checkStart(first, second byte) error {
 }
 
 func (d *decoder) readControl(run []byte) error {
-	d.key = unmask(run, run, d.key)
+	d.key, _ = unmask(run, run, d.key)
 	if d.inFrame || d.control != nil {
 		d.control = append(d.control, run...)
 		if d.inFrame {

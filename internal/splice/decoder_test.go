@@ -127,6 +127,18 @@ func FuzzFrameLoop(f *testing.F) {
 	})
 }
 
+func TestBadByteIsFoundAtEveryOffset(t *testing.T) {
+	t.Parallel()
+	const size = 64 + 8 + 7 // one turn of each loop in unmask
+	for offset := range size {
+		payload := bytes.Repeat([]byte("a"), size)
+		payload[offset] = 0x80
+		if got := viaDecoder(t, frame(ws.OpText, true, payload), 1000); !got.failed {
+			t.Errorf("missed at offset %d", offset)
+		}
+	}
+}
+
 func BenchmarkReframe(b *testing.B) {
 	for name, input := range map[string][]byte{
 		"32x256B text": bytes.Repeat(frame(ws.OpText, true, bytes.Repeat([]byte("a"), 256)), 32),

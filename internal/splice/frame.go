@@ -87,31 +87,40 @@ func parseClose(payload []byte) error {
 	return &CloseError{Code: code, Reason: string(payload[2:])}
 }
 
-// unmask writes src XOR key to dst, and returns the key for the bytes that
-// follow. dst may overlap src if it starts no later, which lets one pass both
-// unmask a payload and close the gap that its mask left.
-func unmask(dst, src []byte, key uint32) uint32 {
+// unmask writes src XOR key to dst. It returns the key for the bytes that follow,
+// and whether all were ASCII, which spares most text a second pass. dst may
+// overlap src if it starts no later, so the same pass also closes the gap that a
+// mask leaves.
+func unmask(dst, src []byte, key uint32) (next uint32, ascii bool) {
 	le := binary.LittleEndian
 	wide := uint64(key)<<32 | uint64(key)
 	dst = dst[:len(src)]
+	var seen uint64
 	i := 0
 	for ; i+64 <= len(src); i += 64 {
 		s, d := (*[64]byte)(src[i:i+64]), (*[64]byte)(dst[i:i+64])
-		le.PutUint64(d[0:], le.Uint64(s[0:])^wide)
-		le.PutUint64(d[8:], le.Uint64(s[8:])^wide)
-		le.PutUint64(d[16:], le.Uint64(s[16:])^wide)
-		le.PutUint64(d[24:], le.Uint64(s[24:])^wide)
-		le.PutUint64(d[32:], le.Uint64(s[32:])^wide)
-		le.PutUint64(d[40:], le.Uint64(s[40:])^wide)
-		le.PutUint64(d[48:], le.Uint64(s[48:])^wide)
-		le.PutUint64(d[56:], le.Uint64(s[56:])^wide)
+		a, b, c, e := le.Uint64(s[0:])^wide, le.Uint64(s[8:])^wide, le.Uint64(s[16:])^wide, le.Uint64(s[24:])^wide
+		le.PutUint64(d[0:], a)
+		le.PutUint64(d[8:], b)
+		le.PutUint64(d[16:], c)
+		le.PutUint64(d[24:], e)
+		seen |= a | b | c | e
+		a, b, c, e = le.Uint64(s[32:])^wide, le.Uint64(s[40:])^wide, le.Uint64(s[48:])^wide, le.Uint64(s[56:])^wide
+		le.PutUint64(d[32:], a)
+		le.PutUint64(d[40:], b)
+		le.PutUint64(d[48:], c)
+		le.PutUint64(d[56:], e)
+		seen |= a | b | c | e
 	}
 	for ; i+8 <= len(src); i += 8 {
-		le.PutUint64(dst[i:], le.Uint64(src[i:])^wide)
+		word := le.Uint64(src[i:]) ^ wide
+		le.PutUint64(dst[i:], word)
+		seen |= word
 	}
 	for ; i < len(src); i++ {
 		dst[i] = src[i] ^ byte(key)
+		seen |= uint64(dst[i])
 		key = bits.RotateLeft32(key, -8)
 	}
-	return key
+	return key, seen&0x8080808080808080 == 0
 }

@@ -59,15 +59,15 @@ func (c *Conn) ReadMessage(limit int) (Message, error) {
 // Past 64 KiB of them it stops reading, and so no longer sees a hang-up.
 // It clears the read deadline.
 func (c *Conn) Watch(ctx context.Context) error {
-	c.reading.Lock()
-	defer c.reading.Unlock()
 	c.SetReadDeadline(time.Time{})
 	woken := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		c.SetReadDeadline(longAgo)
 		close(woken)
 	})
+	c.reading.Lock()
 	err := c.read(earlyReader{c})
+	c.reading.Unlock()
 	if !stop() {
 		<-woken
 		c.SetReadDeadline(time.Time{})
@@ -87,7 +87,6 @@ func (c *Conn) Watch(ctx context.Context) error {
 
 func (c *Conn) failRead(err error) error {
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		c.message = nil
 		c.Close(farewell(err))
 	}
 	return err

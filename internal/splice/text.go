@@ -8,6 +8,8 @@ type textChecker struct {
 	n       uint8
 }
 
+func (t *textChecker) insideCharacter() bool { return t.n > 0 }
+
 // accept reports whether the text so far can still be valid or, for the last
 // piece of a message, whether it is.
 func (t *textChecker) accept(p []byte, last bool) bool {
