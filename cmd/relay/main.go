@@ -27,6 +27,16 @@ type commands struct {
 	Cell     cellCmd     `cmd:"" group:"Servers" help:"Run a cell, which splices hosts to their devices."`
 	Migrate  migrateCmd  `cmd:"" group:"Servers" help:"Preview or apply schema changes."`
 	Dev      devCmd      `cmd:"" group:"Servers" help:"Run a local fleet, with its own PostgreSQL."`
+
+	Status statusCmd `cmd:"" group:"Operating a fleet" help:"Show cells, load, holds, moves and what is wrong."`
+	Cells  cellsCmd  `cmd:"" group:"Operating a fleet" help:"List, admit, drain, hold, resize and remove cells."`
+	Hosts  hostsCmd  `cmd:"" group:"Operating a fleet" help:"Show where hosts are and why, and move them."`
+	Rehome rehomeCmd `cmd:"" group:"Operating a fleet" help:"Control the moving of idle hosts to nearer regions."`
+	Moves  movesCmd  `cmd:"" group:"Operating a fleet" help:"List moves."`
+	Events eventsCmd `cmd:"" group:"Operating a fleet" help:"Print or follow the event feed."`
+	Probe  probeCmd  `cmd:"" group:"Operating a fleet" help:"Place, pair and splice through each cell, and time every step."`
+	Logs   logsCmd   `cmd:"" group:"Operating a fleet" help:"Find the worst holds in runtime-metrics lines."`
+	Token  tokenCmd  `cmd:"" group:"Operating a fleet" help:"Make an admin token, a link to the status page, or a fleet key."`
 }
 
 // console is what a command has of the outside world.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"example.com/relay/internal/admin"
+	"example.com/relay/internal/devfleet"
 	"example.com/relay/internal/keytext"
 	"example.com/relay/internal/token"
 )
@@ -37,16 +38,6 @@ type target struct {
 	signingKeyID   string
 }
 
-// devFleet is the part of fleet.json that commands need.
-type devFleet struct {
-	DirectorURL    string `json:"directorUrl"`
-	AdminToken     string `json:"adminToken"`
-	Issuer         string `json:"issuer"`
-	SigningKeyID   string `json:"signingKeyId"`
-	SigningKeyFile string `json:"signingKeyFile"`
-	CAFile         string `json:"caFile"`
-}
-
 func (f targetFlags) resolve() (*target, error) {
 	t := &target{}
 	if f.Dir != "" {
@@ -54,14 +45,14 @@ func (f targetFlags) resolve() (*target, error) {
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, usagef("--dir: no fleet is running in %s: start one with `relay dev --dir %[1]s`", f.Dir)
 		}
-		var fleet devFleet
+		var fleet devfleet.Manifest
 		if err == nil {
 			err = json.Unmarshal([]byte(keytext.Decode(data)), &fleet)
 		}
 		if err != nil {
 			return nil, usagef("--dir: fleet.json: %w", err)
 		}
-		f = targetFlags{URL: origin(fleet.DirectorURL), AdminToken: fleet.AdminToken, CAFile: fleet.CAFile}
+		f = targetFlags{URL: origin(fleet.DirectorURL), AdminToken: fleet.AdminToken, CAFile: fleet.CAFile, Keys: fleetKeyFlags{FleetKeyFile: fleet.FleetKeyFile}}
 		t.issuer, t.signingKeyFile, t.signingKeyID = fleet.Issuer, fleet.SigningKeyFile, fleet.SigningKeyID
 	}
 	if f.URL == "" {

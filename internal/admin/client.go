@@ -9,6 +9,10 @@ import (
 	"io"
 	"net/http"
 	"time"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/wire"
+	"example.com/relay/rehome"
 )
 
 const (
@@ -33,7 +37,28 @@ type RefusedError struct {
 	Message string
 }
 
+var adviceFor = map[string]string{
+	"invalid_token":         "the admin token has expired, or was signed with another fleet key",
+	"wrong_role":            "this needs an operator's token: see `relay token --role operator`",
+	wire.CodeDirectorOnly:   "that URL is a cell's; give the director's",
+	codeDatabaseUnavailable: "the director cannot use its database just now",
+
+	string(assignment.ErrCellNotFound):  "there is no such cell: `relay cells` lists them",
+	string(assignment.ErrCellRunning):   "stop the cell first",
+	string(assignment.ErrCellHasSeats):  "the cell's seats are not all freed yet",
+	string(assignment.ErrBelowReserved): "more seats than that are taken; drain the cell or move some hosts first",
+	string(assignment.ErrGeneration):    "somebody else has just changed the cell; look again",
+	string(assignment.ErrNoSeat):        "the host holds no seat, so there is nothing to move",
+	string(assignment.ErrNotAdmitting):  "the target is not live, is full, or takes no new host",
+	string(assignment.ErrMoveUnderWay):  "the host is already being moved",
+	string(assignment.ErrAlreadyThere):  "the host is on that cell",
+	string(rehome.ErrGeneration):        "somebody else has just changed the settings; look again",
+}
+
 func (r *RefusedError) Error() string {
+	if advice := adviceFor[r.Code]; advice != "" && r.Message == "" {
+		return r.Code + ": " + advice
+	}
 	return cmp.Or(r.Message, r.Code, fmt.Sprintf("the server answered %d; is this a director's URL?", r.Status))
 }
 

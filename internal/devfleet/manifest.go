@@ -14,6 +14,7 @@ type Manifest struct {
 	Issuer         string         `json:"issuer"`
 	SigningKeyID   string         `json:"signingKeyId"`
 	SigningKeyFile string         `json:"signingKeyFile"`
+	FleetKeyFile   string         `json:"fleetKeyFile"`
 	CAFile         string         `json:"caFile,omitempty"`
 	Cells          []ManifestNode `json:"cells"`
 	Directors      []ManifestNode `json:"directors"`
@@ -44,6 +45,7 @@ func (f *Fleet) writeManifest() error {
 		Issuer:         f.issuer(),
 		SigningKeyID:   signingKeyID,
 		SigningKeyFile: f.keys.signingFile,
+		FleetKeyFile:   f.keys.fleetFile,
 		CAFile:         f.keys.tls.CA,
 		Cells:          describe(f.Cells),
 		Directors:      describe(f.Directors),

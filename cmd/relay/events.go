@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"time"
+
+	"example.com/relay/internal/admin"
+	"example.com/relay/internal/display"
+	"example.com/relay/internal/feed"
+)
+
+const recentPositions = 50
+
+type eventsCmd struct {
+	operatorFlags `embed:""`
+	After         *int64 `placeholder:"POSITION" help:"Start after this position; 0 for all that is kept (default: the last 50)."`
+	Follow        bool   `short:"f" help:"Keep printing events as they come."`
+}
+
+func (c *eventsCmd) Run(ctx context.Context, con *console) error {
+	t, err := c.Target.resolve()
+	if err != nil {
+		return err
+	}
+	head, err := admin.Get[feed.Page](ctx, t.Client, "/events")
+	if err != nil {
+		return err
+	}
+	after := max(head.Next-recentPositions, 0)
+	if c.After != nil {
+		after = *c.After
+	}
+	// Only a place that was asked for, or reached, can have been lost.
+	owed := c.After != nil && after > 0
+	for failing := false; ; {
+		page, err := admin.Get[feed.Page](ctx, t.Client, "/events?after="+strconv.FormatInt(after, 10))
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err == nil:
+			if page.Missed && owed {
+				fmt.Fprintf(con.errOut, "The feed no longer holds what followed position %d.\n", after)
+			}
+			if err := c.print(con, page.Events); err != nil {
+				return err
+			}
+			after, owed = page.Next, true
+		case !c.Follow || !passing(err):
+			return err
+		case !failing:
+			fmt.Fprintln(con.errOut, "waiting:", display.Text(err.Error()))
+		}
+		failing = err != nil
+		if !page.More && !page.Missed && (!c.Follow || !rest(ctx, watchPeriod)) {
+			return nil
+		}
+	}
+}
+
+// print writes a line per event, so that it can be piped while it follows.
+func (c *eventsCmd) print(con *console, events []feed.Event) error {
+	for _, e := range events {
+		line := display.Text(fmt.Sprintf("%-8d %s  %-17s  %s", e.Position, e.At.UTC().Format(time.RFC3339), e.Kind, describeEvent(e)))
+		if c.Output.JSON {
+			encoded, err := json.Marshal(e)
+			if err != nil {
+				return err
+			}
+			line = string(display.JSON(encoded))
+		}
+		if _, err := fmt.Fprintln(con.out, line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func describeEvent(e feed.Event) string {
+	d := e.Detail
+	switch e.Kind {
+	case feed.EpochChanged:
+		return fmt.Sprintf("host %s from %s to %s, epoch %d (%s)", e.HostID, e.CellID, d.TargetCellID, d.Epoch, d.Reason)
+	case feed.AdmissionChanged:
+		state := d.State
+		if d.Draining {
+			state = "draining"
+		}
+		return fmt.Sprintf("%s is %s, generation %d", e.CellID, state, d.Generation)
+	case feed.DeviceRevoked:
+		return fmt.Sprintf("device %s of host %s", d.DeviceID, e.HostID)
+	case feed.UserRemoved:
+		return "user " + e.UserID
+	}
+	return e.CellID
+}

@@ -1,0 +1,176 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"example.com/relay/assignment"
+	"example.com/relay/internal/admin"
+	"example.com/relay/internal/display"
+	"example.com/relay/internal/wire"
+)
+
+type hostsCmd struct {
+	operatorFlags `embed:""`
+	User          string `placeholder:"ID" help:"Only this user's hosts."`
+
+	List hostsListCmd `cmd:"" default:"withargs" help:"List hosts."`
+	Show hostsShowCmd `cmd:"" help:"Show where a host is and why, with its recent moves."`
+	Move hostsMoveCmd `cmd:"" help:"Move a connected host to another cell."`
+}
+
+type listFlags struct {
+	Cell  name `placeholder:"NAME" help:"Only those on, or leaving, this cell."`
+	Limit int  `default:"50" help:"The most to list, up to 1000."`
+}
+
+func (f listFlags) query() url.Values {
+	return url.Values{"cellId": {string(f.Cell)}, "limit": {strconv.Itoa(f.Limit)}}
+}
+
+func (f listFlags) noteCut(con *console, listed int) {
+	if listed == f.Limit {
+		fmt.Fprintf(con.errOut, "There may be more than these %d: see --limit.\n", listed)
+	}
+}
+
+type hostsListCmd struct{ listFlags }
+
+func (c *hostsListCmd) Run(ctx context.Context, con *console, hosts *hostsCmd) error {
+	query := c.query()
+	query.Set("userId", hosts.User)
+	return ask(ctx, con, hosts.operatorFlags, "/hosts?"+query.Encode(), func(list []admin.Host) {
+		var rows [][]string
+		for _, h := range list {
+			rows = append(rows, []string{h.RelayHostID, h.UserID, string(h.CellID), strconv.FormatInt(h.Epoch, 10), h.Seat, string(h.Reason), ago(h.AssignedAt)})
+		}
+		display.Table(con.out, []string{"HOST", "USER", "CELL", "EPOCH", "SEAT", "WHY", "SINCE"}, rows)
+		c.noteCut(con, len(list))
+	})
+}
+
+type hostArg struct {
+	Host string `arg:"" help:"The host's id. Put -- before one that starts with a dash."`
+}
+
+func (a hostArg) find(ctx context.Context, hosts *hostsCmd) (*target, admin.Host, error) {
+	id := strings.TrimSpace(a.Host)
+	if !wire.ValidHostID(id) {
+		return nil, admin.Host{}, usagef("%q is not a host id, which has 16 letters, digits, '-' or '_'", a.Host)
+	}
+	t, err := hosts.Target.resolve()
+	if err != nil {
+		return nil, admin.Host{}, err
+	}
+	found, err := admin.Get[[]admin.Host](ctx, t.Client, "/hosts?"+url.Values{"userId": {hosts.User}, "relayHostId": {id}}.Encode())
+	switch {
+	case err != nil:
+		return nil, admin.Host{}, err
+	case len(found) == 0:
+		return nil, admin.Host{}, fmt.Errorf("host %s has never been placed", id)
+	case len(found) > 1:
+		return nil, admin.Host{}, usagef("%d users have a host %s, such as %q and %q: choose with --user", len(found), id, found[0].UserID, found[1].UserID)
+	}
+	return t, found[0], nil
+}
+
+type hostsShowCmd struct{ hostArg }
+
+type hostReport struct {
+	admin.Host
+	// Moves has the unfinished one first, then the latest that ended.
+	Moves []admin.Move `json:"moves"`
+}
+
+var reasonsInWords = map[assignment.Reason]string{
+	assignment.ReasonPlacement:               "it was placed there",
+	assignment.ReasonRegionFull:              "its preferred region had no room",
+	assignment.ReasonRegionUnavailable:       "its preferred region had no live cell",
+	assignment.ReasonFailover:                "its earlier cell died",
+	assignment.Reason(assignment.KindRehome): "it was rehomed, being idle, to a nearer region",
+	assignment.Reason(assignment.KindDrain):  "its earlier cell was drained",
+	assignment.Reason(assignment.KindManual): "an operator moved it",
+}
+
+func (c *hostsShowCmd) Run(ctx context.Context, con *console, hosts *hostsCmd) error {
+	t, host, err := c.find(ctx, hosts)
+	if err != nil {
+		return err
+	}
+	report := hostReport{Host: host, Moves: []admin.Move{}}
+	for _, ended := range []string{"false", "true"} {
+		query := url.Values{"userId": {host.UserID}, "relayHostId": {host.RelayHostID}, "ended": {ended}, "limit": {"5"}}
+		moves, err := admin.Get[[]admin.Move](ctx, t.Client, "/moves?"+query.Encode())
+		if err != nil {
+			return err
+		}
+		report.Moves = append(report.Moves, moves...)
+	}
+	return show(con, hosts.Output, report, func(r hostReport) {
+		rows := [][]string{
+			{"User:", r.UserID},
+			{"In logs:", r.LogID},
+			{"Cell:", fmt.Sprintf("%s, at epoch %d, since %s", r.CellID, r.Epoch, ago(r.AssignedAt))},
+			{"Why:", cmp.Or(reasonsInWords[r.Reason], string(r.Reason))},
+			{"Seat:", r.Seat},
+		}
+		if r.WantedRegion != "" {
+			rows = append(rows, []string{"Better in:", r.WantedRegion})
+		}
+		display.Table(con.out, []string{"Host:", r.RelayHostID}, rows)
+		if len(r.Moves) > 0 {
+			fmt.Fprintln(con.out)
+			printMoves(con, r.Moves)
+		}
+	})
+}
+
+type hostsMoveCmd struct {
+	hostArg
+	To    name          `placeholder:"CELL" help:"The target (default: any other cell, in the same region if possible)."`
+	Grace time.Duration `default:"2m" help:"How long the host's splices last on the old cell."`
+}
+
+func (c *hostsMoveCmd) Run(ctx context.Context, con *console, hosts *hostsCmd) error {
+	t, host, err := c.find(ctx, hosts)
+	if err != nil {
+		return err
+	}
+	queued, err := admin.Post[admin.MoveQueued](ctx, t.Client, "/moves", admin.MoveRequest{
+		UserID: host.UserID, RelayHostID: host.RelayHostID, TargetCellID: assignment.CellID(c.To), GraceMs: new(admin.ToMillis(c.Grace)),
+	})
+	if err != nil {
+		return err
+	}
+	return show(con, hosts.Output, queued, func(admin.MoveQueued) {
+		fmt.Fprintf(con.out, "The move off %s is queued: `relay hosts show` follows it.\n", display.Text(string(host.CellID)))
+	})
+}
+
+type movesCmd struct {
+	operatorFlags `embed:""`
+	listFlags     `embed:""`
+	Ended         bool `help:"List the history, newest first, in place of unfinished moves."`
+}
+
+func (c *movesCmd) Run(ctx context.Context, con *console) error {
+	query := c.query()
+	query.Set("ended", strconv.FormatBool(c.Ended))
+	return ask(ctx, con, c.operatorFlags, "/moves?"+query.Encode(), func(moves []admin.Move) {
+		printMoves(con, moves)
+		c.noteCut(con, len(moves))
+	})
+}
+
+func printMoves(con *console, moves []admin.Move) {
+	var rows [][]string
+	for _, m := range moves {
+		rows = append(rows, []string{m.RelayHostID, string(m.Kind), string(m.SourceCellID), string(m.TargetCellID), string(m.State), ago(m.EnteredAt), m.Cause})
+	}
+	display.Table(con.out, []string{"HOST", "KIND", "FROM", "TO", "STATE", "SINCE", "CAUSE"}, rows)
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"example.com/relay/client"
+	"example.com/relay/internal/admin"
+	"example.com/relay/internal/display"
+	"example.com/relay/internal/probe"
+)
+
+const (
+	probeUser    = "relay-probe"
+	probesAtOnce = 8
+)
+
+type probeCmd struct {
+	operatorFlags `embed:""`
+	SignIn        hostTokenFlags `embed:"" group:"Sign-in of the probe's hosts"`
+	Cells         []name         `arg:"" optional:"" help:"The cells to probe (default: all)."`
+	StepTimeout   time.Duration  `default:"15s" help:"How long each step may take."`
+}
+
+func (c *probeCmd) Run(ctx context.Context, con *console) error {
+	t, err := c.Target.resolve()
+	if err != nil {
+		return err
+	}
+	tokens, err := c.SignIn.sources(t, probeUser)
+	if err != nil {
+		return err
+	}
+	cells, err := c.choose(ctx, t)
+	if err != nil {
+		return err
+	}
+	results := make([]probe.Result, len(cells))
+	var probes errgroup.Group
+	probes.SetLimit(probesAtOnce)
+	for i, cell := range cells {
+		probes.Go(func() error {
+			key := probeKey(cell)
+			results[i] = probe.Run(ctx, probe.Config{Cell: cell, Admin: t.Client, Key: key, Token: tokens(key), StepTimeout: c.StepTimeout})
+			return nil
+		})
+	}
+	if err := errors.Join(probes.Wait(), show(con, c.Output, results, func(r []probe.Result) { printProbes(con, r) })); err != nil {
+		return err
+	}
+	var failures []error
+	for _, r := range results {
+		if r.Failed != "" {
+			failures = append(failures, fmt.Errorf("%s failed at %s: %s", r.CellID, r.Failed, display.Text(r.Error)))
+		}
+	}
+	if len(failures) > 0 {
+		return exitError{exitUnhealthy, errors.Join(failures...)}
+	}
+	return nil
+}
+
+// choose makes do with a stale list: that is when a probe is wanted most.
+func (c *probeCmd) choose(ctx context.Context, t *target) ([]admin.Cell, error) {
+	fleet, err := admin.Get[admin.Fleet](ctx, t.Client, "/fleet")
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range c.Cells {
+		if !slices.ContainsFunc(fleet.Cells, func(cell admin.Cell) bool { return name(cell.ID) == id }) {
+			return nil, fmt.Errorf("there is no cell %s: `relay cells` lists them", id)
+		}
+	}
+	if len(fleet.Cells) == 0 {
+		return nil, exitError{exitUnhealthy, errors.New("the director knows of no cell")}
+	}
+	return slices.DeleteFunc(fleet.Cells, func(cell admin.Cell) bool {
+		return len(c.Cells) > 0 && !slices.Contains(c.Cells, name(cell.ID))
+	}), nil
+}
+
+// probeKey is the same at each run from one machine, so that a scheduled probe
+// does not leave a new host in the database every time. It guards nothing: a
+// host needs its user's JWT as well.
+func probeKey(cell admin.Cell) client.HostKey {
+	machine, _ := os.Hostname() // without one, machines share a key
+	return sha256.Sum256([]byte(probeUser + "\x00" + machine + "\x00" + string(cell.ID)))
+}
+
+func printProbes(con *console, results []probe.Result) {
+	headings := []string{"CELL"}
+	for _, step := range probe.Steps {
+		headings = append(headings, strings.ToUpper(step))
+	}
+	var rows [][]string
+	for _, r := range results {
+		row := make([]string, len(headings), len(headings)+1)
+		row[0] = r.CellID
+		for _, step := range r.Steps {
+			row[1+slices.Index(probe.Steps, step.Name)] = fmt.Sprintf("%.0fms", step.Ms)
+		}
+		verdict := "ok"
+		switch {
+		case r.Failed != "":
+			row[1+slices.Index(probe.Steps, r.Failed)], verdict = "FAILED", "failed at "+r.Failed
+		case r.Skipped != "":
+			verdict = "skipped: " + r.Skipped
+		}
+		rows = append(rows, append(row, verdict))
+	}
+	display.Table(con.out, append(headings, "RESULT"), rows)
+}

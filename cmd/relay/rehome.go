@@ -1,0 +1,134 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"example.com/relay/internal/admin"
+	"example.com/relay/internal/display"
+	"example.com/relay/rehome"
+)
+
+type rehomeCmd struct {
+	operatorFlags `embed:""`
+
+	Status   rehomeStatusCmd   `cmd:"" default:"1" help:"Show the settings, and whether rehomes may start."`
+	Preview  rehomePreviewCmd  `cmd:"" help:"Count the hosts that would move, and what holds the rest back."`
+	Enable   rehomeEnableCmd   `cmd:"" help:"Turn rehome on, or change its limits."`
+	Disable  rehomeDisableCmd  `cmd:"" help:"Turn rehome off. Started moves finish."`
+	Outcomes rehomeOutcomesCmd `cmd:"" help:"Count started rehomes by source, target and state."`
+}
+
+type (
+	rehomeStatusCmd   struct{}
+	rehomePreviewCmd  struct{}
+	rehomeDisableCmd  struct{}
+	rehomeOutcomesCmd struct{}
+	rehomeEnableCmd   struct {
+		Cohort           *int           `placeholder:"PERCENT" help:"Share of hosts that may be rehomed."`
+		Rate             *int           `placeholder:"N" help:"Rehomes a minute, fleet-wide."`
+		MaxOpen          *int           `placeholder:"N" help:"Rehomes that may be started and unfinished, fleet-wide."`
+		Cooldown         *time.Duration `placeholder:"DURATION" help:"Least time between one host's rehomes."`
+		PreferenceMaxAge *time.Duration `placeholder:"DURATION" help:"How long a host's measurement stands."`
+		NotBefore        *time.Time     `placeholder:"TIME" help:"Start no rehome before this time, such as 2027-01-04T09:00:00Z."`
+	}
+)
+
+func (rehomeStatusCmd) Run(ctx context.Context, con *console, r *rehomeCmd) error {
+	return ask(ctx, con, r.operatorFlags, "/rehome", func(s admin.RehomeStatus) { printRehome(con, s) })
+}
+
+func printRehome(con *console, s admin.RehomeStatus) {
+	display.Table(con.out, []string{"Rehome:", rehomeSummary(&s)}, [][]string{
+		{"Cohort:", fmt.Sprintf("%d%% of hosts", s.CohortPercent)},
+		{"Rate:", fmt.Sprintf("%d a minute", s.RatePerMinute)},
+		{"Open:", fmt.Sprintf("%d of at most %d", s.Open, s.MaxOpen)},
+		{"Host cooldown:", s.HostCooldownMs.Duration().String()},
+		{"Preference max age:", s.PreferenceMaxAgeMs.Duration().String()},
+		{"Generation:", strconv.FormatInt(s.Generation, 10)},
+	})
+}
+
+func rehomeSummary(s *admin.RehomeStatus) string {
+	switch {
+	case s == nil:
+		return "unknown"
+	case !s.Enabled:
+		return "off"
+	case s.Closed == rehome.ControlClosed:
+		return "on from " + s.NotBefore.Format(time.RFC3339)
+	case s.Unsafe != "":
+		return "paused by the fleet check, and resumes by itself: " + s.Unsafe
+	case s.PausedUntil != nil:
+		return "paused after repeated failures, for " + display.Duration(time.Until(*s.PausedUntil))
+	case s.Closed == rehome.CohortClosed || s.Closed == rehome.ConcurrencyLimit:
+		return "on, and held back: " + string(s.Closed)
+	}
+	return "on"
+}
+
+func (rehomePreviewCmd) Run(ctx context.Context, con *console, r *rehomeCmd) error {
+	return ask(ctx, con, r.operatorFlags, "/rehome/preview", func(counts map[string]int64) {
+		var rows [][]string
+		mostFirst := func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) }
+		for _, standing := range slices.SortedFunc(maps.Keys(counts), mostFirst) {
+			rows = append(rows, []string{strconv.FormatInt(counts[standing], 10), standing})
+		}
+		display.Table(con.out, []string{"HOSTS", "STANDING"}, rows)
+	})
+}
+
+func (rehomeOutcomesCmd) Run(ctx context.Context, con *console, r *rehomeCmd) error {
+	return ask(ctx, con, r.operatorFlags, "/rehome/outcomes", func(outcomes []rehome.OutcomeRow) {
+		var rows [][]string
+		for _, o := range outcomes {
+			oldest := ""
+			if o.OldestOpenMs > 0 {
+				oldest = millis(new(admin.Millis(o.OldestOpenMs)))
+			}
+			rows = append(rows, []string{string(o.SourceCellID), string(o.TargetCellID), string(o.State), strconv.FormatInt(o.Count, 10), oldest})
+		}
+		display.Table(con.out, []string{"FROM", "TO", "STATE", "COUNT", "OLDEST OPEN"}, rows)
+	})
+}
+
+func (rehomeDisableCmd) Run(ctx context.Context, con *console, r *rehomeCmd) error {
+	return r.change(ctx, con, func(control *admin.RehomeControl) { control.Enabled = false })
+}
+
+func (c *rehomeEnableCmd) Run(ctx context.Context, con *console, r *rehomeCmd) error {
+	return r.change(ctx, con, func(control *admin.RehomeControl) {
+		control.Enabled = true
+		control.CohortPercent = *cmp.Or(c.Cohort, &control.CohortPercent)
+		control.RatePerMinute = *cmp.Or(c.Rate, &control.RatePerMinute)
+		control.MaxOpen = *cmp.Or(c.MaxOpen, &control.MaxOpen)
+		control.NotBefore = *cmp.Or(c.NotBefore, &control.NotBefore)
+		if c.Cooldown != nil {
+			control.HostCooldownMs = admin.ToMillis(*c.Cooldown)
+		}
+		if c.PreferenceMaxAge != nil {
+			control.PreferenceMaxAgeMs = admin.ToMillis(*c.PreferenceMaxAge)
+		}
+	})
+}
+
+func (r *rehomeCmd) change(ctx context.Context, con *console, edit func(*admin.RehomeControl)) error {
+	t, err := r.Target.resolve()
+	if err != nil {
+		return err
+	}
+	status, err := admin.Get[admin.RehomeStatus](ctx, t.Client, "/rehome")
+	if err != nil {
+		return err
+	}
+	edit(&status.RehomeControl)
+	if status, err = admin.Post[admin.RehomeStatus](ctx, t.Client, "/rehome", status.RehomeControl); err != nil {
+		return err
+	}
+	return show(con, r.Output, status, func(s admin.RehomeStatus) { printRehome(con, s) })
+}

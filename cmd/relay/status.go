@@ -1,0 +1,178 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"example.com/relay/internal/admin"
+	"example.com/relay/internal/display"
+)
+
+// operatorFlags are those of every command that asks a director.
+type operatorFlags struct {
+	Target targetFlags `embed:"" group:"Fleet"`
+	Output outputFlags `embed:""`
+}
+
+// ask reads one admin route and shows the answer.
+func ask[T any](ctx context.Context, con *console, f operatorFlags, path string, text func(T)) error {
+	t, err := f.Target.resolve()
+	if err != nil {
+		return err
+	}
+	reply, err := admin.Get[T](ctx, t.Client, path)
+	if err != nil {
+		return err
+	}
+	return show(con, f.Output, reply, text)
+}
+
+type statusCmd struct {
+	operatorFlags `embed:""`
+}
+
+type statusReport struct {
+	admin.Fleet
+	// Seats is null when they could not be counted.
+	Seats    []admin.SeatCount `json:"seats"`
+	Problems []string          `json:"problems"`
+}
+
+func (c *statusCmd) Run(ctx context.Context, con *console) error {
+	t, err := c.Target.resolve()
+	if err != nil {
+		return err
+	}
+	var report statusReport
+	if report.Fleet, err = admin.Get[admin.Fleet](ctx, t.Client, "/fleet"); err != nil {
+		return err
+	}
+	if !report.Stale {
+		report.Seats, err = admin.Get[[]admin.SeatCount](ctx, t.Client, "/seats")
+	}
+	report.Problems = admin.Problems(report.Fleet, report.Seats)
+	if err != nil {
+		report.Problems = append(report.Problems, "the seats could not be counted: "+err.Error())
+	}
+	if err := show(con, c.Output, report, func(r statusReport) { printStatus(con, r) }); err != nil {
+		return err
+	}
+	if len(report.Problems) > 0 {
+		return exitError{exitUnhealthy, fmt.Errorf("found %s", count(len(report.Problems), "problem"))}
+	}
+	return nil
+}
+
+func printStatus(con *console, r statusReport) {
+	printCells(con, r.Fleet)
+	fmt.Fprintln(con.out)
+	printHolds(con, r.Fleet)
+	fmt.Fprintln(con.out)
+	printDepths(con, r.Depths)
+	fmt.Fprintln(con.out, "Rehome:", display.Text(rehomeSummary(r.Rehome)))
+	fmt.Fprintln(con.out, "Seats: ", seatSummary(r.Seats))
+	if len(r.Problems) > 0 {
+		fmt.Fprintln(con.out)
+	}
+	for _, problem := range r.Problems {
+		fmt.Fprintln(con.out, "PROBLEM:", display.Text(problem))
+	}
+}
+
+func printCells(con *console, fleet admin.Fleet) {
+	if fleet.Stale {
+		fmt.Fprintf(con.out, "STALE: %s. Age of this snapshot: %s.\n\n", display.Text(fleet.Cause), millis(fleet.AgeMs))
+	}
+	var rows [][]string
+	for _, c := range fleet.Cells {
+		rows = append(rows, []string{
+			string(c.ID), c.Region, c.Health, admissionSummary(c),
+			fmt.Sprintf("%s %d/%d", display.Bar(c.Reserved, c.Capacity, 10), c.Reserved, c.Capacity),
+			fmt.Sprintf("%d/%d", c.Connections, c.HardCap), strconv.Itoa(c.Splices), millis(c.FeedLagMs),
+		})
+	}
+	display.Table(con.out, []string{"CELL", "REGION", "HEALTH", "ADMISSION", "SEATS", "CONNECTIONS", "SPLICES", "FEED LAG"}, rows)
+}
+
+func admissionSummary(c admin.Cell) string {
+	parts := []string{string(c.Admission)}
+	switch {
+	case c.Draining && c.Reserved == 0:
+		parts[0] = "drained"
+	case c.Draining:
+		parts[0] = "draining"
+	}
+	if c.Held {
+		parts = append(parts, "held")
+	}
+	if !c.Enabled {
+		parts = append(parts, "disabled")
+	}
+	return strings.Join(parts, ",")
+}
+
+func printHolds(con *console, fleet admin.Fleet) {
+	var rows [][]string
+	add := func(by string, holds []admin.Hold) {
+		if worst, held := admin.WorstHold(holds); held {
+			rows = append(rows, []string{by, fmt.Sprintf("%.1f ms", worst.MaxMs), worst.Site, ago(worst.At)})
+		}
+	}
+	add("(this director)", fleet.DirectorHolds)
+	for _, c := range fleet.Cells {
+		add(string(c.ID), c.Holds)
+	}
+	if len(rows) == 0 {
+		fmt.Fprintln(con.out, "Holds:  none in the last 10 minutes")
+		return
+	}
+	display.Table(con.out, []string{"HOLDS BY", "LONGEST IN 10 MIN", "SITE", "WHEN"}, rows)
+}
+
+func printDepths(con *console, depths []admin.Depth) {
+	switch {
+	case depths == nil:
+		fmt.Fprintln(con.out, "Moves:  unknown")
+	case len(depths) == 0:
+		fmt.Fprintln(con.out, "Moves:  none")
+	default:
+		var rows [][]string
+		for _, d := range depths {
+			rows = append(rows, []string{string(d.SourceCellID), string(d.State), strconv.FormatInt(d.Count, 10), millis(&d.OldestMs)})
+		}
+		display.Table(con.out, []string{"MOVES FROM", "STATE", "COUNT", "OLDEST"}, rows)
+		fmt.Fprintln(con.out)
+	}
+}
+
+func seatSummary(counts []admin.SeatCount) string {
+	if counts == nil {
+		return "unknown"
+	}
+	total := 0
+	for _, c := range counts {
+		if total += c.Seats; c.Reserved != c.Seats {
+			return "reserved does NOT equal seats"
+		}
+	}
+	return fmt.Sprintf("%d, and reserved equals seats on every cell", total)
+}
+
+func millis(m *admin.Millis) string {
+	if m == nil {
+		return "unknown"
+	}
+	return display.Duration(m.Duration())
+}
+
+func ago(t time.Time) string { return display.Duration(time.Since(t)) + " ago" }
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
