@@ -13,6 +13,7 @@ import (
 type cellCmd struct {
 	CellID   name          `required:"" placeholder:"NAME" help:"Name of this cell, unique in the fleet."`
 	Region   name          `required:"" placeholder:"NAME" help:"Region of this cell."`
+	Join     string        `placeholder:"DIR" help:"Copy of the join directory of a \"relay serve\". It supplies the database and the keys."`
 	Server   serverFlags   `embed:""`
 	Keys     fleetKeyFlags `embed:"" group:"Identity"`
 	Identity identityFlags `embed:"" group:"Identity"`
@@ -32,6 +33,9 @@ type cellFlags struct {
 }
 
 func (c *cellCmd) Run(ctx context.Context, con *console) error {
+	if err := c.join(); err != nil {
+		return err
+	}
 	cfg, err := fleetMember(con, c.Server, c.Keys)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ type directorCmd struct {
 	Server   serverFlags   `embed:""`
 	Keys     fleetKeyFlags `embed:"" group:"Identity"`
 	Identity identityFlags `embed:"" group:"Identity"`
+	SignIn   signInFlags   `embed:"" group:"Sign-in"`
 	Director directorFlags `embed:"" group:"Regions"`
 }
 
@@ -30,7 +31,7 @@ func (c *directorCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(c.Identity.apply(&cfg), c.Director.apply(&cfg, c.Server)); err != nil {
+	if err := cmp.Or(c.SignIn.apply(&cfg, c.Server.PublicURL, c.Identity), c.Director.apply(&cfg, c.Server)); err != nil {
 		return err
 	}
 	return c.Server.serve(ctx, con, cfg)

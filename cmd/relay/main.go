@@ -23,6 +23,7 @@ const (
 )
 
 type commands struct {
+	Serve    serveCmd    `cmd:"" group:"Servers" help:"Run a whole relay on one machine: director, cell, sign-in and database."`
 	Director directorCmd `cmd:"" group:"Servers" help:"Run a director, which places hosts on cells."`
 	Cell     cellCmd     `cmd:"" group:"Servers" help:"Run a cell, which splices hosts to their devices."`
 	Migrate  migrateCmd  `cmd:"" group:"Servers" help:"Preview or apply schema changes."`
@@ -37,6 +38,7 @@ type commands struct {
 	Probe  probeCmd  `cmd:"" group:"Operating a fleet" help:"Place, pair and splice through each cell, and time every step."`
 	Logs   logsCmd   `cmd:"" group:"Operating a fleet" help:"Find the worst holds in runtime-metrics lines."`
 	Token  tokenCmd  `cmd:"" group:"Operating a fleet" help:"Make an admin token, a link to the status page, or a fleet key."`
+	Users  usersCmd  `cmd:"" group:"Operating a fleet" help:"Manage who may sign in."`
 }
 
 // console is what a command has of the outside world.

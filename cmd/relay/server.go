@@ -36,7 +36,7 @@ func (f databaseFlags) url() (string, error) {
 // serverFlags are those of every process that serves.
 type serverFlags struct {
 	PublicURL     origin `required:"" placeholder:"URL" help:"Origin at which clients reach this process, such as https://relay.example.com."`
-	Listen        string `placeholder:"ADDRESS" help:"Address to serve on (default :8080)."`
+	Listen        string `placeholder:"ADDRESS" help:"Address to serve on (default: ${listen=:8080})."`
 	MetricsListen string `placeholder:"ADDRESS" help:"Private address for /metrics and /debug/pprof, which take no token. Off by default."`
 	TLSCert       string `name:"tls-cert" placeholder:"FILE" help:"PEM certificate chain. Reloaded when it changes."`
 	TLSKey        string `name:"tls-key" placeholder:"FILE" help:"PEM key of the certificate."`

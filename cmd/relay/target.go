@@ -21,6 +21,7 @@ const adminTokenLife = 5 * time.Minute
 // targetFlags say which fleet an operator's command is aimed at.
 type targetFlags struct {
 	Dir            string        `placeholder:"DIR" help:"Directory of a running \"relay dev\"; it supplies the rest."`
+	DataDir        string        `placeholder:"DIR" help:"Data directory of a \"relay serve\" on this machine; it supplies the rest. Its default is tried when no target is given."`
 	URL            origin        `placeholder:"URL" help:"The director's origin."`
 	AdminToken     string        `placeholder:"TOKEN" help:"Token from \"relay token\", in place of the fleet key."`
 	AdminTokenFile string        `placeholder:"FILE" help:"File that holds the admin token."`
@@ -39,6 +40,9 @@ type target struct {
 }
 
 func (f targetFlags) resolve() (*target, error) {
+	if f.DataDir != "" || (f.Dir == "" && f.URL == "") {
+		return f.resolveLocal()
+	}
 	t := &target{}
 	if f.Dir != "" {
 		data, err := keytext.ReadFile(filepath.Join(f.Dir, "fleet.json"))
@@ -56,7 +60,7 @@ func (f targetFlags) resolve() (*target, error) {
 		t.issuer, t.signingKeyFile, t.signingKeyID = fleet.Issuer, fleet.SigningKeyFile, fleet.SigningKeyID
 	}
 	if f.URL == "" {
-		return nil, usagef("--url or --dir is required: say which fleet to ask")
+		return nil, usagef("--dir: fleet.json names no director")
 	}
 	transport, err := transportTrusting(f.CAFile)
 	if err != nil {

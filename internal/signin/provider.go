@@ -34,6 +34,12 @@ type OIDCConfig struct {
 	Transport http.RoundTripper
 }
 
+// Validate reports what New would refuse in cfg.
+func (cfg OIDCConfig) Validate() error {
+	_, err := newProvider(cfg, "")
+	return err
+}
+
 // provider is discovered on first use, so that its outage cannot stop a start.
 type provider struct {
 	cfg         OIDCConfig

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"example.com/relay/internal/admin"
+	"example.com/relay/internal/selfhost"
+	"example.com/relay/internal/token"
+)
+
+// dataDir applies the default, and expands the ~ that a shell leaves after "=".
+func dataDir(given string) (string, error) {
+	if given == "" && os.Geteuid() == 0 {
+		return "/var/lib/relay", nil
+	}
+	if shared := os.Getenv("XDG_DATA_HOME"); given == "" && filepath.IsAbs(shared) {
+		return filepath.Join(shared, "relay"), nil
+	}
+	rest, atHome := strings.CutPrefix(cmp.Or(given, "~/.local/share/relay"), "~/")
+	if !atHome {
+		return given, nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", usagef("--data-dir is required: %w", err)
+	}
+	return filepath.Join(home, rest), nil
+}
+
+// resolveLocal aims at the relay serve of --data-dir, or of the default one.
+func (f targetFlags) resolveLocal() (*target, error) {
+	if f.Dir != "" || f.URL != "" {
+		return nil, usagef("--data-dir, --dir and --url each name a fleet: give one")
+	}
+	dir, err := dataDir(f.DataDir)
+	// Whoever brings a credential has another fleet in mind than the default one.
+	credential := f.Keys != (fleetKeyFlags{}) || f.AdminToken != "" || f.AdminTokenFile != ""
+	if _, missing := os.Stat(dir); f.DataDir == "" && (credential || errors.Is(missing, fs.ErrNotExist)) {
+		return nil, usagef("--url, --data-dir or --dir is required: say which fleet to ask")
+	} else if err != nil {
+		return nil, err
+	}
+	transport, err := transportTrusting(f.CAFile)
+	if err != nil {
+		return nil, err
+	}
+	local, err := selfhost.Find(dir, transport)
+	if err != nil {
+		return nil, usagef("--data-dir: %w", err)
+	}
+	return &target{
+		keys: local.FleetKeys, issuer: local.PublicURL, signingKeyFile: selfhost.SigningKeyFile(dir),
+		Client: &admin.Client{URL: local.PublicURL, HTTP: &http.Client{Transport: local}, Token: func() (string, error) {
+			return local.FleetKeys.Sign(token.RoleOperator, adminTokenLife)
+		}},
+	}, nil
+}

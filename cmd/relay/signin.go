@@ -1,0 +1,92 @@
+package main
+
+import (
+	"cmp"
+
+	"example.com/relay/internal/director"
+	"example.com/relay/internal/node"
+	"example.com/relay/internal/signin"
+	"example.com/relay/internal/token"
+)
+
+type oidcFlags struct {
+	Issuer           string   `name:"oidc-issuer" placeholder:"URL" help:"OIDC provider, such as https://accounts.google.com."`
+	ClientID         string   `name:"oidc-client-id" placeholder:"ID" help:"This relay's client id at the provider."`
+	ClientSecret     string   `name:"oidc-client-secret" placeholder:"SECRET" help:"Its secret, if it has one."`
+	ClientSecretFile string   `name:"oidc-client-secret-file" placeholder:"FILE" help:"File that holds the secret."`
+	Allow            []string `name:"oidc-allow" placeholder:"WHO" help:"Verified addresses and whole domains that may sign in: ada@example.com,@example.org."`
+	AllowFile        string   `name:"oidc-allow-file" placeholder:"FILE" help:"File with more of them, one a line. Read at start."`
+	Name             string   `name:"oidc-name" placeholder:"NAME" help:"What the sign-in page calls the provider (default: its host)."`
+}
+
+// signInFlags let a fleet's director serve sign-in.
+type signInFlags struct {
+	SigningKey     string    `placeholder:"PEM" help:"P-256 key that signs relay JWTs. With it the director serves sign-in, and is the issuer."`
+	SigningKeyFile string    `placeholder:"FILE" help:"File that holds the signing key."`
+	OIDC           oidcFlags `embed:""`
+}
+
+// apply sets the node's identity: its own sign-in, or else another issuer.
+func (f signInFlags) apply(cfg *node.Config, publicURL origin, identity identityFlags) error {
+	key, err := secret("signing-key", f.SigningKey, f.SigningKeyFile)
+	if err != nil {
+		return err
+	}
+	oidc, err := f.OIDC.config()
+	switch {
+	case err != nil:
+		return err
+	case key == "" && oidc.Issuer != "":
+		return usagef("--oidc-issuer needs --signing-key-file, which turns sign-in on")
+	case key == "":
+		return identity.apply(cfg)
+	case cmp.Or(identity.Issuer, publicURL) != publicURL:
+		return usagef("--issuer: must be --public-url, %s, on a director that serves sign-in", publicURL)
+	}
+	signer, err := token.ParseSigner([]byte(key), "")
+	if err != nil {
+		return usagef("--signing-key: %w", err)
+	}
+	if identity.Issuer = publicURL; identity.PublicKeyFile != "" || identity.JWKSURL != "" {
+		if err := identity.apply(cfg); err != nil {
+			return err
+		}
+	}
+	addSignIn(cfg, publicURL, signer, oidc)
+	return nil
+}
+
+func (f oidcFlags) config() (cfg signin.OIDCConfig, err error) {
+	cfg = signin.OIDCConfig{Issuer: f.Issuer, ClientID: f.ClientID, Name: f.Name}
+	if cfg.ClientSecret, err = secret("oidc-client-secret", f.ClientSecret, f.ClientSecretFile); err != nil {
+		return cfg, err
+	}
+	listed, err := secret("oidc-allow", "", f.AllowFile)
+	if err != nil {
+		return cfg, err
+	}
+	if cfg.Allow, err = signin.ParseAllowList(append([]string{listed}, f.Allow...)...); err != nil {
+		return cfg, usagef("--oidc-allow: %w", err)
+	}
+	if err := cfg.Validate(); err != nil {
+		return cfg, exitError{exitUsage, err}
+	}
+	return cfg, nil
+}
+
+// addSignIn makes the node the issuer. Keys that it trusts already are published too.
+func addSignIn(cfg *node.Config, publicURL origin, signer *token.Signer, oidc signin.OIDCConfig) {
+	oidc.Transport = cfg.Identity.Transport
+	settings := signin.Config{Origin: string(publicURL), Signer: signer, OtherKeys: cfg.Identity.Keys, OIDC: oidc, Proxies: cfg.Limits.Proxies}
+	cfg.Identity.Issuer = string(publicURL)
+	cfg.Identity.Keys = append([]token.PublicKey{signer.PublicKey()}, cfg.Identity.Keys...)
+	cfg.Extend = func(shared node.Shared) ([]director.Sweep, error) {
+		settings.FleetKeys, settings.Limiter, settings.Log = shared.FleetKeys, shared.Limiter, shared.Log
+		service, err := signin.New(shared.DB, settings)
+		if err != nil {
+			return nil, err
+		}
+		service.Mount(shared.Echo)
+		return []director.Sweep{{Name: "sign-in", Run: service.Sweep}}, nil
+	}
+}

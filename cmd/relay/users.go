@@ -1,0 +1,211 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"example.com/relay/internal/admin"
+	"example.com/relay/internal/display"
+	"example.com/relay/internal/signin"
+)
+
+type usersCmd struct {
+	Target targetFlags `embed:""`
+	Output outputFlags `embed:""`
+
+	List   usersListCmd   `cmd:"" default:"1" help:"List users, removed ones included."`
+	Add    usersAddCmd    `cmd:"" help:"Add a user and print a one-time code to sign in with."`
+	Code   usersCodeCmd   `cmd:"" help:"Print a new one-time code, as for a second desktop. It replaces an unused one."`
+	Remove usersRemoveCmd `cmd:"" help:"Remove a user with their access keys and pairings, and cut their hosts off."`
+	Keys   struct {
+		List   keysListCmd   `cmd:"" default:"1" help:"List access keys."`
+		Add    keysAddCmd    `cmd:"" help:"Print a new access key for a user."`
+		Remove keysRemoveCmd `cmd:"" help:"Remove an access key with its pairings, and cut its hosts off."`
+	} `cmd:"" help:"Manage access keys, which sign a host in without a browser."`
+}
+
+type (
+	usersListCmd struct{}
+	usersAddCmd  struct{ codeFlags }
+	usersCodeCmd struct{ codeFlags }
+
+	codeFlags struct {
+		Email    string        `arg:"" help:"The user's email address. No mail is sent."`
+		CodeLife time.Duration `default:"24h" help:"How long the code works, at most 30d."`
+	}
+	usersRemoveCmd struct {
+		Email string `arg:"" help:"The user's email address."`
+	}
+
+	keysListCmd struct{}
+	keysAddCmd  struct {
+		Email string `arg:"" help:"The user's email address."`
+		Label string `placeholder:"TEXT" help:"What the key is for."`
+	}
+	keysRemoveCmd struct {
+		ID string `arg:"" help:"The key's id, from the list."`
+	}
+)
+
+func (*usersListCmd) Run(ctx context.Context, con *console, parent *usersCmd) error {
+	users, err := listAll[signin.User](ctx, parent, signin.PathUsers)
+	if err != nil {
+		return err
+	}
+	return show(con, parent.Output, users, func(users []signin.User) {
+		if len(users) == 0 {
+			fmt.Fprintln(con.out, "No users yet. Add one with `relay users add EMAIL`.")
+			return
+		}
+		var rows [][]string
+		for _, u := range users {
+			rows = append(rows, []string{u.Email, userState(u), strconv.Itoa(u.Sessions), strconv.Itoa(u.AccessKeys), minuteOf(u.SeenAt), minuteOf(u.CodeExpiresAt)})
+		}
+		display.Table(con.out, []string{"EMAIL", "STATE", "SESSIONS", "KEYS", "LAST SEEN", "CODE EXPIRES"}, rows)
+	})
+}
+
+func userState(u signin.User) string {
+	switch {
+	case u.RemovedAt != nil:
+		return "removed " + u.RemovedAt.Local().Format(time.DateOnly)
+	case u.OIDC:
+		return "oidc"
+	}
+	return "added"
+}
+
+func (c *usersAddCmd) Run(ctx context.Context, con *console, parent *usersCmd) error {
+	return c.print(ctx, con, parent, signin.PathUsers)
+}
+
+func (c *usersCodeCmd) Run(ctx context.Context, con *console, parent *usersCmd) error {
+	return c.print(ctx, con, parent, signin.PathUserCode)
+}
+
+func (f codeFlags) print(ctx context.Context, con *console, parent *usersCmd, path string) error {
+	if f.CodeLife < time.Second {
+		return usagef("--code-life %v: must be at least 1s", f.CodeLife)
+	}
+	code, err := changeAccess[signin.Code](ctx, parent, path, &signin.UserRequest{Email: f.Email, CodeLifeMs: f.CodeLife.Milliseconds()})
+	if err != nil {
+		return err
+	}
+	return show(con, parent.Output, code, func(code signin.Code) {
+		fmt.Fprintf(con.out, "One-time code for %s, good until %s:\n\n  %s\n\nSign in from Orca, and type it on the page that opens.\n",
+			display.Text(code.Email), minuteOf(&code.ExpiresAt), display.Text(code.Code))
+	})
+}
+
+func (c *usersRemoveCmd) Run(ctx context.Context, con *console, parent *usersCmd) error {
+	removed, err := changeAccess[signin.UserRequest](ctx, parent, signin.PathUserRemove, &signin.UserRequest{Email: c.Email})
+	if err != nil {
+		return err
+	}
+	return show(con, parent.Output, removed, func(r signin.UserRequest) {
+		fmt.Fprintf(con.out, "Removed %s, with their sessions, access keys and pairings. Only `relay users add` lets them back in.\n", display.Text(r.Email))
+	})
+}
+
+func (*keysListCmd) Run(ctx context.Context, con *console, parent *usersCmd) error {
+	keys, err := listAll[signin.AccessKey](ctx, parent, signin.PathKeys)
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(keys, func(a, b signin.AccessKey) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	return show(con, parent.Output, keys, func(keys []signin.AccessKey) {
+		if len(keys) == 0 {
+			fmt.Fprintln(con.out, "No access keys yet. Add one with `relay users keys add EMAIL`.")
+			return
+		}
+		var rows [][]string
+		for _, k := range keys {
+			rows = append(rows, []string{k.ID, k.Email, minuteOf(&k.CreatedAt), minuteOf(k.UsedAt), k.Label})
+		}
+		display.Table(con.out, []string{"ID", "EMAIL", "CREATED", "LAST USED", "LABEL"}, rows)
+	})
+}
+
+func (c *keysAddCmd) Run(ctx context.Context, con *console, parent *usersCmd) error {
+	key, err := changeAccess[signin.AccessKey](ctx, parent, signin.PathKeys, &signin.KeyRequest{Email: c.Email, Label: c.Label})
+	if err != nil {
+		return err
+	}
+	// The key alone goes to standard output, so that it can be saved with ">".
+	return show(con, parent.Output, key, func(key signin.AccessKey) {
+		fmt.Fprintf(con.errOut, "Access key %s for %s. It cannot be shown again.\n", display.Text(key.ID), display.Text(key.Email))
+		fmt.Fprintln(con.out, display.Text(key.Key))
+	})
+}
+
+func (c *keysRemoveCmd) Run(ctx context.Context, con *console, parent *usersCmd) error {
+	removed, err := changeAccess[signin.KeyRemoval](ctx, parent, signin.PathKeyRemove, &signin.KeyRemoval{ID: c.ID})
+	if err != nil {
+		return err
+	}
+	return show(con, parent.Output, removed, func(r signin.KeyRemoval) {
+		fmt.Fprintf(con.out, "Removed access key %s, with the pairings of its hosts.\n", display.Text(r.ID))
+	})
+}
+
+func changeAccess[Reply any](ctx context.Context, parent *usersCmd, path string, request interface{ Normalize() error }) (reply Reply, err error) {
+	if err := request.Normalize(); err != nil {
+		return reply, exitError{exitUsage, err}
+	}
+	fleet, err := parent.Target.resolve()
+	if err != nil {
+		return reply, err
+	}
+	reply, err = admin.Post[Reply](ctx, fleet.Client, strings.TrimPrefix(path, admin.Prefix), request)
+	return reply, explainAccessRefusal(err)
+}
+
+func listAll[T any](ctx context.Context, parent *usersCmd, path string) ([]T, error) {
+	fleet, err := parent.Target.resolve()
+	if err != nil {
+		return nil, err
+	}
+	all := []T{}
+	for after := ""; ; {
+		page, err := admin.Get[signin.Page[T]](ctx, fleet.Client, strings.TrimPrefix(path, admin.Prefix)+"?after="+url.QueryEscape(after))
+		if err != nil {
+			return nil, explainAccessRefusal(err)
+		}
+		if all, after = append(all, page.Items...), page.Next; after == "" {
+			return all, nil
+		}
+	}
+}
+
+func explainAccessRefusal(err error) error {
+	if call, failed := errors.AsType[*url.Error](err); failed {
+		return call.Err // a local relay is not reached by its URL, so naming that would mislead
+	}
+	refusal, refused := errors.AsType[*admin.RefusedError](err)
+	if !refused {
+		return err
+	}
+	if text, known := map[string]string{
+		"user_exists":          "that user exists already; `relay users code` gives them a new code",
+		"user_not_found":       "there is no such user; `relay users` lists them",
+		"access_key_not_found": "there is no such access key; `relay users keys` lists them",
+		"too_many_access_keys": "that user has too many access keys; remove one first",
+		"not_found":            "this director does not serve sign-in; start it with --signing-key-file",
+	}[refusal.Code]; known {
+		return errors.New(text)
+	}
+	return err
+}
+
+func minuteOf(at *time.Time) string {
+	if at == nil {
+		return ""
+	}
+	return at.Local().Format("2006-01-02 15:04 MST")
+}

@@ -1,0 +1,187 @@
+// Package selfhost is what one machine needs to be a whole relay: a data
+// directory with its keys, a private PostgreSQL, certificates from ACME, and a
+// way in for local operators and for cells elsewhere.
+//
+// Invariants:
+//   - One process at a time holds a directory, and only its owner can enter it.
+//   - A file appears whole or not at all, so a start can follow any crash.
+//   - Keys are made once and never replaced. A damaged one stops the start.
+//   - A directory whose database has gone missing does not get an empty one,
+//     which would sign every desktop out.
+package selfhost
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"example.com/relay/internal/keytext"
+	"example.com/relay/internal/token"
+)
+
+const (
+	format = 1
+
+	markerFile     = "relay.json"
+	lockFile       = "lock"
+	signingKeyFile = "signing-key.pem"
+	fleetKeyFile   = "fleet-key"
+	socketFile     = "admin.sock"
+	postgresDir    = "postgres"
+	acmeDir        = "acme"
+
+	databasePrivate  = "private"
+	databaseExternal = "external"
+)
+
+// ErrInUse means that another process holds the directory.
+var ErrInUse = errors.New("in use by another relay serve")
+
+// marker says that a directory is ours, and how it was last used.
+type marker struct {
+	Format    int    `json:"format"`
+	PublicURL string `json:"publicUrl"`
+	Database  string `json:"database,omitempty"`
+}
+
+// Dir is a data directory that this process holds.
+type Dir struct {
+	Path      string
+	Signer    *token.Signer
+	FleetKeys *token.FleetKeys
+	// FormerURL is the public URL of the last start, if it was another.
+	FormerURL string
+
+	marker marker
+	lock   *os.File
+}
+
+// Open takes the directory for a relay at publicURL, and makes what it lacks.
+func Open(path, publicURL string) (_ *Dir, err error) {
+	d := &Dir{}
+	if d.Path, err = filepath.Abs(path); err == nil {
+		err = d.open(publicURL)
+	}
+	if err != nil {
+		d.Close()
+		return nil, fmt.Errorf("data directory %s: %w", path, err)
+	}
+	return d, nil
+}
+
+func (d *Dir) open(publicURL string) (err error) {
+	if err := os.MkdirAll(d.Path, 0o700); err != nil {
+		return err
+	}
+	if err := d.refuseForeign(); err != nil {
+		return err
+	}
+	if d.lock, err = os.OpenFile(d.file(lockFile), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return err
+	}
+	if err := tryLock(d.lock); err != nil {
+		return err
+	}
+	if d.marker, err = readMarker(d.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := os.Chmod(d.Path, 0o700); err != nil { //nolint:gosec // a directory
+		return fmt.Errorf("it must belong to the user who runs the relay: %w", err)
+	}
+	if d.marker.PublicURL != publicURL {
+		d.FormerURL = d.marker.PublicURL
+	}
+	d.marker.Format, d.marker.PublicURL = format, publicURL
+	if err := writeJSON(d.file(markerFile), d.marker); err != nil {
+		return err
+	}
+	if d.Signer, err = token.LoadOrCreateSigner(d.file(signingKeyFile), ""); err != nil {
+		return err
+	}
+	if !exists(d.file(fleetKeyFile)) {
+		if err := writeWhole(d.file(fleetKeyFile), []byte(token.NewFleetKey()+"\n")); err != nil {
+			return err
+		}
+	}
+	d.FleetKeys, err = readFleetKeys(d.Path)
+	return err
+}
+
+// refuseForeign keeps a slip such as --data-dir=$HOME from changing anything.
+func (d *Dir) refuseForeign() error {
+	if exists(d.file(markerFile)) {
+		return nil
+	}
+	entries, err := os.ReadDir(d.Path)
+	for _, entry := range entries {
+		if name := entry.Name(); name != lockFile && name != "lost+found" && name != ".DS_Store" && !strings.HasPrefix(name, draftPrefix) {
+			return fmt.Errorf("holds %q and no %s, so it is not a relay's: choose an empty or new directory", name, markerFile)
+		}
+	}
+	return err
+}
+
+// Close gives the directory up.
+func (d *Dir) Close() {
+	if d.lock != nil {
+		_ = d.lock.Close() // it holds no data
+	}
+}
+
+// SigningKeyFile is the path of the key that signs relay JWTs in the directory at path.
+func SigningKeyFile(path string) string { return filepath.Join(path, signingKeyFile) }
+
+func (d *Dir) file(name string) string { return filepath.Join(d.Path, name) }
+
+func readMarker(dir string) (m marker, err error) {
+	if err := readJSON(filepath.Join(dir, markerFile), &m); err != nil {
+		return marker{}, err
+	}
+	return m, checkFormat(markerFile, m.Format)
+}
+
+func checkFormat(file string, found int) error {
+	switch {
+	case found > format:
+		return fmt.Errorf("%s has format %d and this relay knows %d: upgrade relay", file, found, format)
+	case found < 1:
+		return fmt.Errorf("%s names no format, so relay serve did not write it", file)
+	}
+	return nil
+}
+
+func readFleetKeys(dir string) (*token.FleetKeys, error) {
+	path := filepath.Join(dir, fleetKeyFile)
+	data, err := keytext.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := token.ParseFleetKeys(string(data))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return keys, nil
+}
+
+func readJSON[T any](path string, into *T) error {
+	data, err := keytext.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal([]byte(keytext.Decode(data)), into); err != nil {
+		return fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return nil
+}
+
+func writeJSON[T any](path string, value T) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	return writeWhole(path, append(data, '\n'))
+}

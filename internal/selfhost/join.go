@@ -1,0 +1,160 @@
+package selfhost
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"example.com/relay/internal/keytext"
+	"example.com/relay/internal/token"
+	"example.com/relay/internal/wire"
+)
+
+// The join directory holds all that a cell on another machine needs, and not the
+// key that signs relay JWTs.
+const (
+	joinDir        = "join"
+	joinFile       = "join.json"
+	publicKeysFile = "public-keys.json"
+	gateCertFile   = "database-server.pem"
+	cellPairFile   = "database-client.pem"
+
+	gatePairFile = "database-server-key.pem" // stays in the data directory
+	cellRole     = "relay_cell"
+)
+
+type joinMarker struct {
+	Format          int    `json:"format"`
+	Issuer          string `json:"issuer"`
+	DatabaseAddress string `json:"databaseAddress"`
+}
+
+// Join is what a cell takes from a copy of a join directory.
+type Join struct {
+	Issuer, DatabaseURL         string
+	FleetKeyFile, PublicKeyFile string
+}
+
+// ReadJoin reads a copy of a join directory.
+func ReadJoin(dir string) (Join, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return Join{}, err
+	}
+	var found joinMarker
+	if err := readJSON(filepath.Join(dir, joinFile), &found); err != nil {
+		return Join{}, err
+	}
+	if err := checkFormat(joinFile, found.Format); err != nil {
+		return Join{}, err
+	}
+	if _, _, err := net.SplitHostPort(found.DatabaseAddress); err != nil {
+		return Join{}, fmt.Errorf("%s: databaseAddress must be host:port: %w", joinFile, err)
+	}
+	pairFile := filepath.Join(dir, cellPairFile)
+	pair, err := loadPair(pairFile)
+	if err != nil {
+		return Join{}, err
+	}
+	// The one root is the server's own certificate, so its name need not be checked.
+	query := url.Values{"sslmode": {"verify-ca"}, "sslrootcert": {filepath.Join(dir, gateCertFile)}, "sslcert": {pairFile}, "sslkey": {pairFile}}
+	database := url.URL{
+		Scheme: "postgres", User: url.UserPassword(cellRole, pair.password), Host: found.DatabaseAddress, Path: "/postgres",
+		RawQuery: strings.ReplaceAll(query.Encode(), "+", "%20"),
+	}
+	return Join{
+		Issuer: found.Issuer, DatabaseURL: database.String(),
+		FleetKeyFile: filepath.Join(dir, fleetKeyFile), PublicKeyFile: filepath.Join(dir, publicKeysFile),
+	}, nil
+}
+
+// JoinDir is the directory to copy to a cell's machine.
+func (d *Dir) JoinDir() string { return d.file(joinDir) }
+
+// writeJoin brings the join directory up to date, and returns both ends' keys.
+func (d *Dir) writeJoin(databaseAddress string) (gate, cell keyPair, err error) {
+	in := func(name string) string { return filepath.Join(d.JoinDir(), name) }
+	if err := os.MkdirAll(d.JoinDir(), 0o700); err != nil {
+		return gate, cell, err
+	}
+	if gate, err = loadOrCreatePair(d.file(gatePairFile), x509.ExtKeyUsageServerAuth); err != nil {
+		return gate, cell, err
+	}
+	if cell, err = loadOrCreatePair(in(cellPairFile), x509.ExtKeyUsageClientAuth); err != nil {
+		return gate, cell, err
+	}
+	fleetKey, err := keytext.ReadFile(d.file(fleetKeyFile))
+	if err != nil {
+		return gate, cell, err
+	}
+	publicKeys, err := token.JWKS(d.Signer.PublicKey())
+	if err != nil {
+		return gate, cell, err
+	}
+	return gate, cell, errors.Join(
+		writeWhole(in(fleetKeyFile), fleetKey),
+		writeWhole(in(publicKeysFile), publicKeys),
+		writeWhole(in(gateCertFile), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: gate.Leaf.Raw})),
+		writeJSON(in(joinFile), joinMarker{Format: format, Issuer: d.marker.PublicURL, DatabaseAddress: databaseAddress}),
+	)
+}
+
+// keyPair is a self-signed certificate, which the other end pins, and its key.
+type keyPair struct {
+	tls.Certificate
+	// password derives from the key, so that there is one secret to copy and to replace.
+	password string
+}
+
+func loadPair(path string) (keyPair, error) {
+	data, err := keytext.ReadFile(path)
+	if err != nil {
+		return keyPair{}, err
+	}
+	pair, err := tls.X509KeyPair(data, data)
+	if err != nil {
+		return keyPair{}, fmt.Errorf("%s: %w", path, err)
+	}
+	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	return keyPair{pair, wire.HashToken(string(key))}, err
+}
+
+func loadOrCreatePair(path string, usage x509.ExtKeyUsage) (keyPair, error) {
+	if exists(path) {
+		return loadPair(path)
+	}
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return keyPair{}, err
+	}
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: filepath.Base(path)}, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{usage},
+		NotBefore: time.Now().AddDate(0, 0, -1), NotAfter: time.Now().AddDate(100, 0, 0),
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
+	if err != nil {
+		return keyPair{}, err
+	}
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return keyPair{}, err
+	}
+	// The key comes first, as pgx reads only a file's first block for it.
+	data := append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})...)
+	if err := writeWhole(path, data); err != nil {
+		return keyPair{}, err
+	}
+	return loadPair(path)
+}
