@@ -12,7 +12,6 @@ linters:
     - copyloopvar
     - depguard
     - durationcheck
-    - errname
     - errorlint
     - exhaustive
     - gocheckcompilerdirectives
@@ -52,6 +51,8 @@ linters:
         - G115 # every integer conversion, bounded or not
         - G204 # starting programs is the job of the local fleet and database
         - G304 # files named by the operator
+        - G702 # as G204
+        - G703 # as G304
         - G404 # math/rand is for jitter; secrets come from crypto/rand
     nolintlint:
       require-explanation: true

@@ -29,7 +29,7 @@ build: need-go ## Build bin/relay
 	go build -o bin/relay ./cmd/relay
 
 test: need-postgres ## Run the tests on a real PostgreSQL (PKG=./rehome for one package, DOCKER=1 for a container)
-	$(WITH_PG) go test $(TESTFLAGS) $(PKG)
+	$(WITH_PG) go test -count=1 $(TESTFLAGS) $(PKG)
 	$(if $(ALL_PKGS),$(WITH_PG) go -C bench test $(TESTFLAGS) ./...)
 
 browser: need-postgres ## Run the tests that drive Chromium, installing it if it is missing
@@ -37,7 +37,7 @@ browser: need-postgres ## Run the tests that drive Chromium, installing it if it
 	$(WITH_PG) go test -tags browser -run Browser $(TESTFLAGS) $(PKG)
 
 race: need-postgres ## Run the tests under the race detector
-	$(WITH_PG) go test -race -timeout 20m $(TESTFLAGS) $(PKG)
+	$(WITH_PG) go test -race -count=1 -timeout 20m $(TESTFLAGS) $(PKG)
 
 fuzz: need-postgres ## Run every fuzz target for FUZZTIME (10s)
 	$(WITH_PG) scripts/fuzz.sh $(FUZZTIME) $(PKG)

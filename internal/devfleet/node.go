@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	probeTimeout = 5 * time.Second
+	probeTimeout  = 5 * time.Second
 	closePatience = 5 * time.Second
 )
 

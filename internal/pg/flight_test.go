@@ -47,7 +47,7 @@ func FuzzTextComesBackUnchanged(f *testing.F) {
 			return
 		}
 		must(t, err)
-		got, want := append(list, plain, pointed, typed, literal), []string{text, "x", text, text, text, text, "$1"}
+		got, want := slices.Concat(list, []string{plain, pointed, typed, literal}), []string{text, "x", text, text, text, text, "$1"}
 		if !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
