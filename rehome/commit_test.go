@@ -94,7 +94,9 @@ func TestAStallAtAnyByteHoldsNoLock(t *testing.T) {
 	for _, offset := range offsets {
 		req := f.queue()
 		f.openBudget()
-		trap := proxy.Stall(faultproxy.Flight("rehome-commit"), offset)
+		// Aimed at the last statement: had the others left in messages of their
+		// own, their locks would be held by now.
+		trap := proxy.Stall("relay_held(", offset)
 		result := f.start(db, req)
 		<-trap.Reached()
 		if locked := f.locked(); len(locked) > 0 || f.current(req.Host()).Epoch != 1 {

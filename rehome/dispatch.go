@@ -121,11 +121,11 @@ func (d *Dispatcher) noteSafety(verdict string) {
 		return
 	}
 	d.unsafe = verdict
-	event, message := d.cfg.Log.Warn(), "rehomes paused by the fleet check"
+	level, message := zerolog.WarnLevel, "rehomes paused by the fleet check"
 	if verdict == "" {
-		event, message = d.cfg.Log.Info(), "rehomes resumed"
+		level, message = zerolog.InfoLevel, "rehomes resumed"
 	}
-	event.Str("event", "orca_relay_idle_rehome_safety").Str("verdict", cmp.Or(verdict, "ok")).Msg(message)
+	d.cfg.Log.WithLevel(level).Str("event", "orca_relay_idle_rehome_safety").Str("verdict", cmp.Or(verdict, "ok")).Msg(message)
 }
 
 // errand is a rehome that passed the gates, and what came of sending it.
@@ -257,7 +257,7 @@ func (d *Dispatcher) settle(p *poll, e errand) (assignment.Postponement, bool) {
 	return d.retry(e.move, 1, outcome), true
 }
 
-func (d *Dispatcher) retry(m assignment.Move, factor time.Duration, cause string) assignment.Postponement {
-	delay := d.cfg.Retry * factor
+func (d *Dispatcher) retry(m assignment.Move, factor int, cause string) assignment.Postponement {
+	delay := d.cfg.Retry * time.Duration(factor)
 	return assignment.Postponement{Move: m, Delay: delay*3/4 + rand.N(delay/2+1), Cause: cause} //nolint:gosec // jitter
 }

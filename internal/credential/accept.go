@@ -39,11 +39,11 @@ type Accepted struct {
 }
 
 const (
-	credentialColumns = `
+	matchColumnsSQL = `
 		SELECT refusal, kind, user_id, device_id, cell_id, epoch, invite_id, attempts_left,
 		       lease_ms, lease_expires_ms, version, accepted_as, resume_expires_ms, grace_expires_ms`
-	acceptSQL = credentialColumns + ` FROM relay_accept_credential($1, $2, $3, $4, $5, $6)`
-	findSQL   = credentialColumns + ` FROM relay_find_credential($1, $2)`
+	acceptSQL = matchColumnsSQL + ` FROM relay_accept_credential($1, $2, $3, $4, $5, $6)`
+	findSQL   = matchColumnsSQL + ` FROM relay_find_credential($1, $2)`
 )
 
 // Accept checks a token that a device presents to a cell, and reserves it if it

@@ -26,14 +26,14 @@ const (
 // fixture is one database with one host on the cell home.
 type fixture struct {
 	*credential.Store
-	t    *testing.T
+	t    testing.TB
 	ctx  context.Context
 	db   *pgtest.Database
 	conn *pgx.Conn
 	host wire.Host
 }
 
-func newFixture(t *testing.T, cfg credential.Config) *fixture {
+func newFixture(t testing.TB, cfg credential.Config) *fixture {
 	t.Helper()
 	db := pgtest.New(t)
 	f := &fixture{Store: credential.NewStore(db.DB, cfg), t: t, ctx: t.Context(), db: db, conn: db.Conn(t)}
@@ -52,7 +52,7 @@ func (f fixture) withHost(userID, hostID string) *fixture {
 
 // run runs a subtest on a new user's host in the same database.
 func (f *fixture) run(name string, test func(*testing.T, *fixture)) {
-	f.t.Run(name, func(t *testing.T) {
+	f.t.(*testing.T).Run(name, func(t *testing.T) {
 		sub := *f
 		sub.t = t
 		test(t, sub.withHost(uuid.NewString(), newHostID()))

@@ -3,7 +3,7 @@ package credential
 import "example.com/relay/internal/wire"
 
 // Refusal is an expected "no". Its text is a cause that is safe to log and count.
-type Refusal string
+type Refusal string //nolint:errname // an answer, not a fault
 
 func (r Refusal) Error() string { return string(r) }
 

@@ -3,6 +3,7 @@ package credential_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -134,4 +135,44 @@ func TestSweepGoesOnPastAFailingTable(t *testing.T) {
 	if deleted, err := f.Sweep(f.ctx, 10); deleted != 3 || err == nil || !strings.Contains(err.Error(), "relay_invites") {
 		t.Errorf("Sweep = %d, %v, want 3 devices and an error that names the invites", deleted, err)
 	}
+}
+
+// BenchmarkF8 sweeps a million expired rows while a device connects again and
+// again, and compares its latency with that on empty tables.
+func BenchmarkF8(b *testing.B) {
+	const rows, batch = 1_000_000, 1000
+	f := newFixture(b, slow)
+	token := f.pair()
+	medianAccept := func(goOn func(samples int) bool) float64 {
+		var took []time.Duration
+		for len(took) == 0 || goOn(len(took)) {
+			start := time.Now()
+			f.accept(token)
+			took = append(took, time.Since(start))
+		}
+		slices.Sort(took)
+		return took[len(took)/2].Seconds()
+	}
+	for b.Loop() {
+		empty := medianAccept(func(samples int) bool { return samples < 2000 })
+		f.loadExpired(rows / 2)
+		start, swept := time.Now(), make(chan error, 1)
+		go func() {
+			for {
+				if deleted, err := f.Sweep(f.ctx, batch); err != nil || deleted == 0 {
+					swept <- err
+					return
+				}
+			}
+		}()
+		sweeping := medianAccept(func(int) bool { return len(swept) == 0 })
+		f.want(<-swept, nil)
+		b.ReportMetric(rows/time.Since(start).Seconds(), "swept-rows/s")
+		b.ReportMetric(empty*1000, "accept-p50-ms")
+		b.ReportMetric(sweeping/empty, "sweeping/empty")
+		if left := f.count("relay_invites") + f.count("relay_devices"); left != 1 {
+			b.Fatalf("%d rows are left, want only the live device", left)
+		}
+	}
+	b.ReportMetric(0, "ns/op") // it would include loading the rows
 }
