@@ -80,6 +80,9 @@ func (s sampled) Collect(out chan<- prometheus.Metric) {
 
 func gauge(g *Gauge, name string, u unit, meaning string) row {
 	series := seriesName(name, "")
+	if stem, found := strings.CutSuffix(series, "_total"); found { // Prometheus keeps that suffix for counters
+		series = stem + "_size"
+	}
 	return row{
 		fields: []field{{name, u, meaning, series, func(line *zerolog.Event, name string) {
 			if value, known := g.Value(); known {

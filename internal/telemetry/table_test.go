@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
+
 	"example.com/relay/holdsamples"
 )
 
@@ -158,6 +160,18 @@ func TestPrometheusRulesUseOnlyExportedSeries(t *testing.T) {
 	for _, bound := range bounds {
 		if !regexp.MustCompile(`le="(` + bound[1] + `)"`).MatchString(series) {
 			t.Errorf("the rules read bucket %s, which is not exported", bound[1])
+		}
+	}
+}
+
+func TestSeriesFollowPrometheusConventions(t *testing.T) {
+	for _, group := range exercised(t).table {
+		for _, row := range group.rows {
+			for _, collector := range row.collectors {
+				if problems, err := testutil.CollectAndLint(collector); err != nil || len(problems) > 0 {
+					t.Errorf("%v, %v", problems, err)
+				}
+			}
 		}
 	}
 }
