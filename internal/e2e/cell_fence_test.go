@@ -198,7 +198,9 @@ func TestFenceOutlastsALostCommitReply(t *testing.T) {
 	r.control.Ping()
 	reconcile.Cut()
 	attempt(http.StatusOK, rehome.Committed, "")
-	r.awaitCount(&r.m.ControlClosesByCause, "moved", 1)
+	if r.m.ControlClosesByCause.Total("moved") != 1 {
+		t.Fatal("the cell answered committed and kept the control")
+	}
 	r.wantMoved()
 }
 
