@@ -1,0 +1,112 @@
+package logscan
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/text/encoding/unicode"
+
+	"example.com/relay/holdsamples"
+	"example.com/relay/internal/telemetry"
+)
+
+// metricsLine is a line as a real process prints it.
+func metricsLine(cell string, site holdsamples.Site, held time.Duration) string {
+	var out bytes.Buffer
+	m := telemetry.New(telemetry.Identity{Role: "cell", CellID: cell})
+	m.Holds.Record(site, held)
+	m.Holds.LockTimeout()
+	m.Log(telemetry.NewLogger(&out, zerolog.InfoLevel))
+	return strings.TrimSpace(out.String())
+}
+
+func scan(t *testing.T, top int, log string) *Summary {
+	t.Helper()
+	s := NewSummary(top)
+	if err := s.Read(strings.NewReader(log)); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func TestEveryFormOfALogGivesTheSameHold(t *testing.T) {
+	line := metricsLine(`a"{\-1`, holdsamples.RehomeTargetRow, 1500*time.Microsecond)
+	exported := `{"jsonPayload":` + line + `,"timestamp":"2026-01-02T03:04:05Z","resource":{"labels":{}}}`
+	var indented, zipped bytes.Buffer
+	zipper := gzip.NewWriter(&zipped)
+	_, zipErr := zipper.Write([]byte(line))
+	utf16, utf16Err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(line + "\r\n")
+	for _, err := range []error{json.Indent(&indented, []byte("["+exported+"]"), "", "  "), zipErr, zipper.Close(), utf16Err} {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	for form, log := range map[string]string{
+		"raw":                  line,
+		"BOM and CRLF":         "\ufeff" + line + "\r\n",
+		"journalctl":           "Jan 02 03:04:05 box relay[12]: " + line + "\n",
+		"among other lines":    "func main() {\nit's \"odd\n{\"message\":\"}\"}\n\xff\x00\n" + line + "\n}\n",
+		"after a cut line":     line[:90] + "\n" + line,
+		"after a cut export":   indented.String()[:200] + "\n" + line,
+		"after a huge object":  `{"x":"` + strings.Repeat("y", 2*maxObjectBytes) + "\"}\n" + line,
+		"Cloud Logging sink":   exported + "\n",
+		"compact array":        "[" + exported + "]",
+		"gcloud logging read":  indented.String(),
+		"gcloud on Windows":    strings.ReplaceAll(indented.String(), "\n", "\r\n"),
+		"text payload":         `{"textPayload":` + strconv.Quote(line) + `}`,
+		"container on a VM":    `{"jsonPayload":{"message":` + strconv.Quote(line+"\n") + `}}`,
+		"Docker's file":        `{"log":` + strconv.Quote(line+"\n") + `,"stream":"stdout"}`,
+		"gzip":                 zipped.String(),
+		"PowerShell's UTF-16":  utf16,
+		"counts stored as 1.0": strings.Replace(line, `"cellInventoryHolds":1`, `"cellInventoryHolds":1.0`, 1),
+	} {
+		found := scan(t, 3, log).Processes()
+		if len(found) != 1 || len(found[0].Worst) != 1 {
+			t.Errorf("%s: found %v, want one hold of one cell", form, found)
+			continue
+		}
+		p, hold := found[0], found[0].Worst[0]
+		if p.Name != `a"{\-1` || p.Holds != 1 || p.LockTimeouts != 1 || hold.Ms != 1.5 || hold.Site != "rehome-target-row" || hold.At.IsZero() {
+			t.Errorf("%s: read %+v", form, p)
+		}
+	}
+}
+
+func TestWorstHoldsComeFirst(t *testing.T) {
+	log := strings.Join([]string{
+		metricsLine("a", holdsamples.Placement, 2*time.Millisecond),
+		metricsLine("b", holdsamples.SeatRelease, time.Millisecond),
+		metricsLine("b", holdsamples.Admission, 9*time.Millisecond),
+		metricsLine("b", holdsamples.Placement, 3*time.Millisecond),
+		`{"event":"orca_relay_runtime_metrics","cellInventoryHoldMsMax":"long"}`,
+	}, "\n")
+	s := scan(t, 2, log)
+	var got []string
+	for _, p := range s.Processes() {
+		for _, h := range p.Worst {
+			got = append(got, fmt.Sprint(p.Name, " ", h.Ms, " ", h.Site))
+		}
+	}
+	if want := "b 9 admission, b 3 placement, a 2 placement"; strings.Join(got, ", ") != want || s.Unreadable != 1 {
+		t.Errorf("got %v and %d unreadable, want %s and 1", got, s.Unreadable, want)
+	}
+}
+
+func FuzzNoTextHidesTheNextLine(f *testing.F) {
+	line := metricsLine("fuzzed-cell", holdsamples.Placement, time.Millisecond)
+	for _, seed := range []string{"{", "{\n\"a\":{", `{"a":"\`, "{\n\"a\":\"\\", "}}"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, junk string) {
+		if scan(t, 1, "text\n"+junk+"\n"+line).processes["fuzzed-cell"] == nil {
+			t.Errorf("the line after %q was lost", junk)
+		}
+	})
+}
