@@ -1,0 +1,63 @@
+package selfhost_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"example.com/relay/internal/selfhost"
+)
+
+const publicURL = "https://relay.example.com"
+
+func TestDirectoryKeepsItsKeysAndHasOneHolder(t *testing.T) {
+	path := t.TempDir()
+	write("half a file", path, ".draft-1") // as a crash in the first start leaves
+	first := must(selfhost.Open(path, publicURL))
+	if _, err := selfhost.Open(path, publicURL); !errors.Is(err, selfhost.ErrInUse) {
+		t.Errorf("second open: %v, want %v", err, selfhost.ErrInUse)
+	}
+	fleetKey := read(path, "fleet-key")
+	first.Close()
+
+	second := must(selfhost.Open(path, "https://other.example.com"))
+	defer second.Close()
+	if second.Signer.KeyID() != first.Signer.KeyID() || read(path, "fleet-key") != fleetKey {
+		t.Error("a key changed")
+	}
+	if first.FormerURL != "" || second.FormerURL != publicURL {
+		t.Errorf("former URLs = %q and %q", first.FormerURL, second.FormerURL)
+	}
+}
+
+func TestDamagedFilesStopTheStartAndStayAsTheyAre(t *testing.T) {
+	for _, c := range []struct{ file, text, cause string }{
+		{"relay.json", `{"format":2}`, "upgrade relay"},
+		{"relay.json", `{"format":`, "is damaged"},
+		{"relay.json", `{"other":"program"}`, "did not write it"},
+		{"signing-key.pem", "", "signing-key.pem"},
+		{"fleet-key", "short", "fleet-key"},
+	} {
+		path := t.TempDir()
+		must(selfhost.Open(path, publicURL)).Close()
+		write(c.text, path, c.file)
+		if _, err := selfhost.Open(path, publicURL); err == nil || !strings.Contains(err.Error(), c.cause) || read(path, c.file) != c.text {
+			t.Errorf("%s holding %q: error = %v, want one with %q and the file untouched", c.file, c.text, err, c.cause)
+		}
+	}
+}
+
+func TestSomeoneElsesDirectoryIsLeftAlone(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "home")
+	check(os.Mkdir(path, 0o700))
+	check(os.Chmod(path, 0o755))
+	write("", path, ".profile")
+	if _, err := selfhost.Open(path, publicURL); err == nil || !strings.Contains(err.Error(), "not a relay's") {
+		t.Errorf("error = %v", err)
+	}
+	if len(must(os.ReadDir(path))) != 1 || must(os.Stat(path)).Mode().Perm() != 0o755 {
+		t.Error("the directory was changed")
+	}
+}
