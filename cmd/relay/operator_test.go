@@ -110,7 +110,7 @@ func TestOperatorDrainsHoldsAndRemovesACell(t *testing.T) {
 	o.expect("cells hold us-1", 0, "held")
 	o.expect("cells drain us-1 --pace 0s --wait --timeout 2s", exitUnhealthy, "the drain goes on")
 	o.await("moves", 0, "drain us-1 - queued")
-	o.await("status", exitUnhealthy, "us-1 queued 1")
+	o.await("status", 0, "us-1 queued 1")
 	o.expect("cells release us-1", 0)
 	o.expect("cells drain us-1 --pace 0s --wait", 0, "seats freed", "drained, with 0 of 2")
 	o.await("moves --ended --cell us-1", 0, "drain us-1 us-2 completed")

@@ -12,9 +12,9 @@ import (
 
 func TestBadSettingsStopStartUpAndAreNamed(t *testing.T) {
 	t.Parallel()
-	// Nothing listens on port 0, and no case gets as far as connecting.
-	common := " --public-url https://a.example.com --database-url postgres://127.0.0.1:0/x --fleet-key " + token.NewFleetKey() +
-		" --issuer https://a.example.com --jwks-url http://127.0.0.1:0/keys "
+	// No case gets as far as connecting.
+	common := " --public-url https://a.example.com --database-url postgres:///x?host=" + t.TempDir() + " --fleet-key " + token.NewFleetKey() +
+		" --issuer https://a.example.com --jwks-url https://keys.invalid "
 	director, cell := "director"+common, "cell --cell-id a --region b"+common
 	for command, says := range map[string]string{
 		director + "--public-url https://a.example.com/relay":   "--public-url",
@@ -34,7 +34,7 @@ func TestBadSettingsStopStartUpAndAreNamed(t *testing.T) {
 		cell + "--hard-cap 100":                                 "hard cap 100",
 		cell + "--heartbeat-period 9s":                          "--dead-after",
 		"director --public-url https://a.example.com":           "--database-url",
-		"status":                                                "--url or --dir",
+		"status":                                                "which fleet",
 		"status --dir " + t.TempDir():                           "no fleet is running",
 		"status --url https://a.example.com --ca-file /no/such": "--ca-file",
 	} {
