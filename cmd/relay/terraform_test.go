@@ -10,9 +10,9 @@ import (
 	"testing"
 )
 
-// terraformSettings returns the RELAY_* variables that Terraform gives a role.
-// One that is in neither role's module nor its module block goes to both.
-func terraformSettings(t *testing.T, role, otherRole string) []string {
+// terraformSettings returns the RELAY_* variables that Terraform sets outside
+// otherRole's module and module block, and so gives to the remaining role.
+func terraformSettings(t *testing.T, otherRole string) []string {
 	t.Helper()
 	othersBlock := regexp.MustCompile(`(?ms)^module "` + otherRole + `" \{$.*?^\}$`)
 	setting := regexp.MustCompile(`\b(RELAY_\w+)"?\s*=[^=]`)
@@ -49,7 +49,7 @@ func TestTerraformSetsOnlyWhatEachRoleReads(t *testing.T) {
 			continue
 		}
 		delete(otherRoles, command.Name)
-		set := terraformSettings(t, command.Name, otherRole)
+		set := terraformSettings(t, otherRole)
 		var read []string
 		for _, flag := range command.Flags {
 			read = append(read, flag.Envs...)
