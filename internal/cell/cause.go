@@ -84,6 +84,9 @@ func (c *Cell) causeOf(ctx context.Context, err error) session.Cause {
 		return cause
 	}
 	c.rationed.Warn().Err(err).Msg("cannot accept a peer without the database")
+	if c.health.isDead() { // only 4503 and 4409 send a device to the director
+		return session.CellDead
+	}
 	return faultCause(err)
 }
 

@@ -52,8 +52,8 @@ func TestDeadNoticeClosesIdleControlsUntilAHeartbeatSaysOtherwise(t *testing.T) 
 	const path = "/v1/admin/cell-dead"
 	r := newRig(t)
 	c := r.start("a")
-	idleHost := c.host("alice")
-	idle, busy := idleHost.Connect(), c.host("bob").Connect()
+	idleHost, busyHost := c.host("alice"), c.host("bob")
+	idle, busy := idleHost.Connect(), busyHost.Connect()
 	splice := busy.Splice(busy.Invite("phone"))
 	if other, operator := c.post(token.RoleDirector, path, `{"v":1,"cellId":"b"}`), c.post(token.RoleOperator, path, `{"v":1,"cellId":"a"}`); other.Status != http.StatusConflict || operator.Status != http.StatusForbidden {
 		t.Fatalf("notice for another cell: %v; from an operator: %v", other, operator)
@@ -67,6 +67,8 @@ func TestDeadNoticeClosesIdleControlsUntilAHeartbeatSaysOtherwise(t *testing.T) 
 		t.Fatalf("notice: %v", got)
 	}
 	r.wantClose(idle.Socket, 4503, "cell-dead")
+	idleHost.DialPhone(orcatest.NewToken()).ExpectRefused(4503)
+	busyHost.DialPhone(orcatest.NewToken()).ExpectRefused(4503)
 	splice.Echoes()
 
 	c.link.Heal()

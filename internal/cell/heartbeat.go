@@ -30,6 +30,12 @@ func (h *health) databaseUsable(patience time.Duration) bool {
 	return !h.beatAt.IsZero() && (!h.failing || time.Since(h.beatAt) < patience)
 }
 
+func (h *health) isDead() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.dead
+}
+
 // register tries until it succeeds, is refused or ctx ends.
 func (c *Cell) register(ctx context.Context) error {
 	for {

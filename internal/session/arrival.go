@@ -31,10 +31,22 @@ func (t *Table) Arrive(hostID string) (*Arrival, error) {
 		return nil, Draining
 	case t.fences[hostID] > 0:
 		return nil, Fenced
+	case t.dead && !t.hasHostIDLocked(hostID):
+		return nil, CellDead
 	}
 	a := &Arrival{table: t, hostID: hostID}
 	t.arrivals[hostID] = append(t.arrivals[hostID], a)
 	return a, nil
+}
+
+// hasHostIDLocked scans the table, which on a dead cell holds only busy hosts.
+func (t *Table) hasHostIDLocked(hostID string) bool {
+	for id := range t.hosts {
+		if id.HostID == hostID {
+			return true
+		}
+	}
+	return false
 }
 
 // End finishes the accept, whatever came of it.

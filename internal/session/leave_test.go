@@ -82,6 +82,8 @@ func TestDeadCellClosesEachControlOnceIdle(t *testing.T) {
 		r.SetDead(true)
 		idle.wantClosed(CellDead)
 		r.refused(alice, hello(), CellDead)
+		r.deviceRefused(wire.Host{UserID: "dave", HostID: "DDDDDDDDDDDDDDDD"}, CellDead)
+		busy.splice().Close()
 		pass(time.Hour)
 		busy.wantOpen()
 		splice.Close()
