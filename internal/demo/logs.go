@@ -48,7 +48,7 @@ func (s *scene) printCost(ctx context.Context) error {
 	s.printf("\nWhat the move cost, from %s's own metrics line:\n", s.source.ID)
 	if s.databaseDelay > 0 {
 		roundTripMs := s.databaseDelay.Seconds() * 1000
-		s.say("commit time  %7.1f ms   %.1f round trips of %g ms to the database", *commitMs, *commitMs/roundTripMs, roundTripMs)
+		s.say("commit time  %7.1f ms   %.1f times the %g ms round trip to the database", *commitMs, *commitMs/roundTripMs, roundTripMs)
 	} else {
 		s.say("commit time  %7.1f ms   with no added distance to the database", *commitMs)
 	}
