@@ -181,7 +181,7 @@ func (r *run) costOf(name string, through relay, w workload, counter func() (flo
 }
 
 // allocationFloor stands for zero. The count is the whole process's, so it takes
-// in heartbeats, the feed and the reading of the count itself.
+// in work that goes by the clock: heartbeats, the feed and each splice's timer.
 const allocationFloor = 0.05
 
 func (r *run) countAllocations(ctx context.Context) (err error) {
@@ -192,8 +192,12 @@ func (r *run) countAllocations(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
+		counter, err := f.allocationCounter(ctx)
+		if err != nil {
+			return err
+		}
 		name := transportName(secure)
-		contenders = append(contenders, r.costOf(name, f.relay(), pingPong, func() (float64, error) { return f.metric(ctx, "go_memstats_mallocs_total") }))
+		contenders = append(contenders, r.costOf(name, f.relay(), pingPong, counter))
 		result.Targets = append(result.Targets, harness.Target{Of: name, Limit: allocationFloor})
 	}
 	if result.Series, err = r.Interleave(ctx, rowAllocations, result.Unit, contenders); err == nil {

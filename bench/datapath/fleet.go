@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -105,21 +106,37 @@ func (f *fleet) request(ctx context.Context, method, url string, header http.Hea
 	return text, err
 }
 
-// metric adds up unlabelled Prometheus metrics of the cell.
-func (f *fleet) metric(ctx context.Context, names ...string) (sum float64, err error) {
+// metric reads an unlabelled Prometheus metric of the cell.
+func (f *fleet) metric(ctx context.Context, name string) (value float64, err error) {
 	page, err := f.request(ctx, http.MethodGet, f.cell.MetricsURL+"/metrics", nil, nil)
 	if err != nil {
 		return 0, err
 	}
-	for _, name := range names {
-		var value float64
-		_, rest, _ := strings.Cut(string(page), "\n"+name+" ")
-		if _, err := fmt.Sscan(rest, &value); err != nil {
-			return 0, fmt.Errorf("read the cell's %s: %w", name, err)
-		}
-		sum += value
+	_, rest, _ := strings.Cut(string(page), "\n"+name+" ")
+	if _, err := fmt.Sscan(rest, &value); err != nil {
+		return 0, fmt.Errorf("read the cell's %s: %w", name, err)
 	}
-	return sum, nil
+	return value, nil
+}
+
+// allocationCounter counts the cell's allocations, less those of serving the
+// count: thousands each time, taken as the least seen between readings in a row.
+func (f *fleet) allocationCounter(ctx context.Context) (func() (float64, error), error) {
+	const name = "go_memstats_mallocs_total"
+	perReading, previous := math.Inf(1), math.Inf(-1)
+	for range 6 {
+		count, err := f.metric(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		perReading, previous = min(perReading, count-previous), count
+	}
+	readings := 0.0
+	return func() (float64, error) {
+		count, err := f.metric(ctx, name)
+		readings++
+		return count - readings*perReading, err
+	}, nil
 }
 
 func (f *fleet) saveProfile(ctx context.Context, kind, path string) error {

@@ -31,6 +31,11 @@ type Conn struct {
 	// earlyPayload is the number of message bytes in early.
 	earlyPayload int
 	waitBuffer   []byte // only without a socket
+	// onReadable is bound once, with its argument and result beside it, so that
+	// starting to wait allocates nothing.
+	onReadable func(fd uintptr) bool
+	consumer   consumer
+	consumeErr error
 
 	writing  sync.Mutex
 	observer waitObserver
@@ -83,6 +88,7 @@ func newConn(stream net.Conn) *Conn {
 	}
 	if c.socket != nil {
 		c.socket.adopt(c.observer)
+		c.onReadable = c.readable
 	}
 	return c
 }

@@ -1,6 +1,7 @@
 package splice
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -102,10 +103,9 @@ type consumer interface {
 // read feeds to until it is done, or an error or the deadline comes. The caller
 // holds c.reading.
 func (c *Conn) read(to consumer) (err error) {
-	done := false
 	if buf := c.unread; buf != nil {
 		c.unread = nil
-		if done, err = to.consume(buf); done || err != nil {
+		if done, err := to.consume(buf); done || err != nil {
 			return err
 		}
 	}
@@ -117,19 +117,20 @@ func (c *Conn) read(to consumer) (err error) {
 	} else {
 		// All reads happen inside one call, since each new one would forget
 		// what the poller has seen and have to ask the kernel again.
-		waitErr := c.socket.raw.Read(func(fd uintptr) bool {
-			c.socket.fd, c.socket.empty = fd, false
-			done, err = c.readAvailable(to)
-			return done || err != nil
-		})
-		if waitErr != nil {
-			err = waitErr
-		}
+		c.consumer = to
+		err = cmp.Or(c.socket.raw.Read(c.onReadable), c.consumeErr)
+		c.consumer, c.consumeErr = nil, nil
 	}
 	if err != nil && c.interrupted.Load() {
 		return c.closeCause()
 	}
 	return err
+}
+
+func (c *Conn) readable(fd uintptr) (done bool) {
+	c.socket.fd, c.socket.empty = fd, false
+	done, c.consumeErr = c.readAvailable(c.consumer)
+	return done || c.consumeErr != nil
 }
 
 // readAvailable returns false and nil when there is nothing left to read.
