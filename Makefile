@@ -14,7 +14,7 @@ export PATH := $(PATH):/usr/local/go/bin
 SHELL := /usr/bin/env sh
 
 .DEFAULT_GOAL := help
-.PHONY: help demo dev build test browser race fuzz bench lint fmt generate infra-check clean need-go need-postgres
+.PHONY: help demo dev build test browser race fuzz bench bench-fleet lint fmt generate infra-check clean need-go need-postgres
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -45,6 +45,10 @@ fuzz: need-postgres ## Run every fuzz target for FUZZTIME (10s)
 bench: need-postgres build ## Measure against peers and targets, in about 5 minutes (BENCHFLAGS=--help)
 	@scripts/need-bench.sh
 	@.tools/bench/bench $(BENCHFLAGS)
+
+bench-fleet: need-postgres ## Measure the move queue, a failover and a rolling restart, in about 3 minutes
+	go test -run '^$$' -bench 'MovesBehindABacklog|ClaimCost' -benchtime 31x ./assignment
+	go test -run '^$$' -bench 'Failover|RollingRestart' -benchtime 1x ./internal/e2e
 
 lint: $(GOLANGCI) ## Check formatting, go vet and golangci-lint
 	$(GOLANGCI) run $(PKG)

@@ -176,3 +176,20 @@ func TestBackgroundWorkOutlivesAnyOneDirector(t *testing.T) {
 	f.awaitAt(hosts, f.Cell("us-2").URL, 2)
 	f.awaitRest()
 }
+
+func TestMoveGaugesAreUnknownNotZeroWithoutTheDatabase(t *testing.T) {
+	t.Parallel()
+	f := startOperated(t, lenientVerdicts, fleettest.US1)
+	hosts, director := f.join(3, wire.RegionUS), f.Directors[0]
+	f.drain("us-1", 0, 0) // with nowhere to go, the moves stay queued
+	f.eventually("the gauge to count the moves", func() bool {
+		queued, known := director.Metrics.MovesQueued.Value()
+		return known && queued == int64(len(hosts))
+	})
+	director.DBProxy.Refuse()
+	director.DBProxy.Cut()
+	f.eventually("the gauge to be unknown", func() bool {
+		_, known := director.Metrics.MovesQueued.Value()
+		return !known
+	})
+}
