@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"example.com/relay/internal/browsertest"
-	"example.com/relay/internal/selfhost/servetest"
-	"example.com/relay/internal/signin/signintest"
+	"example.com/relay/internal/servetest"
+	"example.com/relay/internal/signintest"
 )
 
 func TestBrowserSignsInPairsAndSplices(t *testing.T) {

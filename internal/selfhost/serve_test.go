@@ -8,14 +8,15 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"example.com/relay/internal/orcatest"
 	"example.com/relay/internal/pgtest"
-	"example.com/relay/internal/selfhost/servetest"
-	"example.com/relay/internal/signin/signintest"
+	"example.com/relay/internal/servetest"
+	"example.com/relay/internal/signintest"
 )
 
 func TestMain(m *testing.M) {
@@ -263,9 +264,12 @@ func TestServesBehindAProxyThatItCannotReachItself(t *testing.T) {
 
 	host := r.Host(d.SignIn(code))
 	control := host.Connect()
-	// An assign from a connected host makes the director probe its cell, and withhold one out of reach.
+	// An assign from a connected host makes the director probe its cell.
 	servetest.Eventually(t, "an assign that is not throttled", func() bool { return host.TryAssign(`,"reconnect":true`).Status == http.StatusOK })
 	control.Splice(control.Pair("phone")).Echoes()
+	if strings.Contains(r.Stdout.String(), "probedCellId") {
+		t.Error("the director could not reach its own cell")
+	}
 }
 
 func TestDirectorOfAFleetServesSignIn(t *testing.T) {
@@ -276,7 +280,7 @@ func TestDirectorOfAFleetServesSignIn(t *testing.T) {
 
 	// The box becomes a director and a separate cell, with the same keys and database.
 	write("\ufeff# staff\r\n@Example.com\r\n", r.Dir, "allow")
-	shared := append(r.Flags[2:len(r.Flags):len(r.Flags)], "--fleet-key-file", filepath.Join(r.Dir, "fleet-key"))
+	shared := slices.Concat(r.Flags[2:], []string{"--fleet-key-file", filepath.Join(r.Dir, "fleet-key")})
 	servetest.Start(t, append([]string{
 		"director", "--public-url", r.URL, "--listen", r.Flags[1], "--signing-key-file", filepath.Join(r.Dir, "signing-key.pem"),
 		"--oidc-issuer", provider.URL, "--oidc-client-id", signintest.ClientID, "--oidc-client-secret", signintest.ClientSecret,

@@ -21,7 +21,7 @@ import (
 
 	"example.com/relay/internal/pgtest"
 	"example.com/relay/internal/selfhost"
-	"example.com/relay/internal/selfhost/servetest"
+	"example.com/relay/internal/servetest"
 )
 
 // serial names the certificate that a new connection gets, or is "" if it does not verify.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"example.com/relay/internal/pgtest"
-	"example.com/relay/internal/signin/signintest"
+	"example.com/relay/internal/signintest"
 	"example.com/relay/internal/token"
 	"example.com/relay/internal/wire"
 )

@@ -17,7 +17,7 @@ import (
 	"example.com/relay/internal/edge"
 	"example.com/relay/internal/pg"
 	"example.com/relay/internal/pgtest"
-	"example.com/relay/internal/signin/signintest"
+	"example.com/relay/internal/signintest"
 	"example.com/relay/internal/token"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"example.com/relay/internal/signin/signintest"
+	"example.com/relay/internal/signintest"
 )
 
 type who = signintest.Account

@@ -10,7 +10,7 @@ import (
 
 	"example.com/relay/internal/edge"
 	"example.com/relay/internal/orcatest"
-	"example.com/relay/internal/signin/signintest"
+	"example.com/relay/internal/signintest"
 )
 
 // Relay is a relay serve. A test may change its fields between starts.
