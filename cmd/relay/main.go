@@ -39,6 +39,9 @@ type commands struct {
 	Logs   logsCmd   `cmd:"" group:"Operating a fleet" help:"Find the worst holds in runtime-metrics lines."`
 	Token  tokenCmd  `cmd:"" group:"Operating a fleet" help:"Make an admin token, a link to the status page, or a fleet key."`
 	Users  usersCmd  `cmd:"" group:"Operating a fleet" help:"Manage who may sign in."`
+
+	Expose  exposeCmd  `cmd:"" group:"Tunnel" help:"Offer a TCP port behind NAT to paired devices."`
+	Connect connectCmd `cmd:"" group:"Tunnel" help:"Reach an exposed port on loopback."`
 }
 
 // console is what a command has of the outside world.

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/relay/internal/keytext"
+	"example.com/relay/internal/tunnel"
+	"example.com/relay/internal/wire"
+)
+
+type connectCmd struct {
+	Code       []string `arg:"" optional:"" help:"A pairing code, - to read one from standard input, or the name of a remembered tunnel (default: the only one)."`
+	LocalPort  address  `placeholder:"PORT" help:"Loopback port to listen on (default: the last one used, else any)."`
+	Name       name     `placeholder:"NAME" help:"Name to remember a new code under."`
+	Forget     bool     `help:"Delete the remembered tunnel in place of connecting."`
+	CAFile     string   `name:"ca-file" placeholder:"FILE" help:"Extra PEM authorities to trust."`
+	stateFlags `embed:""`
+
+	Idle time.Duration `default:"30s" help:"How long an unused tunnel stays open. It opens again when needed."`
+}
+
+func (c *connectCmd) Run(ctx context.Context, con *console) error {
+	dir, err := c.path("remotes")
+	if err != nil {
+		return err
+	}
+	transport, err := transportTrusting(c.CAFile)
+	if err != nil {
+		return err
+	}
+	cfg := tunnel.ConnectConfig{Remotes: tunnel.Remotes(dir), Idle: c.Idle, HTTPClient: &http.Client{Transport: transport}, Note: notes(con)}
+	if cfg.Name, err = c.choose(con, cfg.Remotes); err != nil {
+		return err
+	}
+	if c.Forget {
+		return cfg.Remotes.Forget(cfg.Name)
+	}
+	remote, err := cfg.Remotes.Load(cfg.Name)
+	if err != nil {
+		return err
+	}
+	connector, err := tunnel.NewConnector(cfg)
+	if err != nil {
+		return err
+	}
+	listener, err := c.listen(ctx, remote.Listen)
+	if err != nil {
+		return err
+	}
+	paired := len(remote.Secret) == 0
+	err = connector.Run(ctx, listener, func() {
+		paired = true
+		cfg.Note(fmt.Sprintf("ready; next time, `relay connect %s` is enough", cfg.Name))
+		fmt.Fprintln(con.out, "Listening on", listener.Addr())
+	})
+	if !paired && (errors.Is(err, tunnel.ErrNotPaired) || errors.Is(err, tunnel.ErrWrongKey)) {
+		return errors.Join(err, cfg.Remotes.Forget(cfg.Name))
+	}
+	return err
+}
+
+// choose returns the name of the tunnel that the argument stands for.
+func (c *connectCmd) choose(con *console, remotes tunnel.Remotes) (string, error) {
+	text := strings.TrimSpace(strings.Join(c.Code, ""))
+	if text == "-" {
+		data, err := keytext.ReadAll(con.in)
+		if err != nil {
+			return "", usagef("pairing code: %w", err)
+		}
+		text = keytext.Decode(data)
+	}
+	names, err := remotes.Names()
+	switch {
+	case err != nil:
+		return "", err
+	case text == "" && len(names) == 1:
+		return names[0], nil
+	case slices.Contains(names, strings.ToLower(text)):
+		return strings.ToLower(text), nil
+	case len(text) <= wire.MaxIDLength && !strings.Contains(text, ":"):
+		return "", usagef("give a code from `relay expose`, or the name of a remembered tunnel: %s", cmp.Or(strings.Join(names, ", "), "there is none"))
+	}
+	code, err := tunnel.ParseCode(text)
+	if err != nil {
+		return "", exitError{exitUsage, err}
+	}
+	return remotes.Add(code, string(c.Name))
+}
+
+// listen keeps to loopback, since whoever reaches the port is let through.
+func (c *connectCmd) listen(ctx context.Context, last string) (*net.TCPListener, error) {
+	local := cmp.Or(last, "127.0.0.1:0")
+	if c.LocalPort.port != "" {
+		local = net.JoinHostPort(cmp.Or(strings.TrimPrefix(c.LocalPort.host, "localhost"), "127.0.0.1"), c.LocalPort.port)
+	}
+	if host, _, _ := net.SplitHostPort(local); !net.ParseIP(host).IsLoopback() {
+		return nil, usagef("--local-port %s: must be on loopback, or anyone on the network could use the tunnel", local)
+	}
+	listener, err := listen(ctx, "--local-port", local, "")
+	if err != nil {
+		return nil, err
+	}
+	return listener.(*net.TCPListener), nil
+}

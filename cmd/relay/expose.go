@@ -1,0 +1,218 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"example.com/relay/internal/display"
+	"example.com/relay/internal/process"
+	"example.com/relay/internal/tunnel"
+)
+
+const inviteWait = 15 * time.Second
+
+type stateFlags struct {
+	StateDir string `type:"path" placeholder:"DIR" help:"Where keys and pairings are kept (default: relay in the user's configuration folder)."`
+}
+
+func (f stateFlags) path(parts ...string) (string, error) {
+	dir := f.StateDir
+	if dir == "" {
+		config, err := os.UserConfigDir()
+		if err != nil {
+			return "", usagef("--state-dir is required: %w", err)
+		}
+		dir = filepath.Join(config, "relay")
+	}
+	return filepath.Join(append([]string{dir}, parts...)...), nil
+}
+
+// notes prints what a tunnel reports, with the time.
+func notes(con *console) func(string) {
+	var printing sync.Mutex
+	return func(text string) {
+		printing.Lock()
+		defer printing.Unlock()
+		fmt.Fprintln(con.errOut, time.Now().Format(time.TimeOnly), display.Text(text))
+	}
+}
+
+type exposeCmd struct {
+	stateFlags `embed:""`
+
+	Start   exposeStartCmd   `cmd:"" default:"withargs" help:"Expose a port; \"start\" may be left out."`
+	Invite  exposeInviteCmd  `cmd:"" help:"Print a pairing code for one more device."`
+	Devices exposeDevicesCmd `cmd:"" help:"List the paired devices."`
+	Revoke  exposeRevokeCmd  `cmd:"" help:"Shut a device out, and cut its connections."`
+}
+
+// address is PORT or HOST:PORT. A bare port has an empty host.
+type address struct{ host, port string }
+
+func (a *address) UnmarshalText(text []byte) error {
+	typed := strings.ToLower(strings.TrimSpace(string(text)))
+	host, port, err := net.SplitHostPort(typed)
+	if err != nil {
+		host, port = "", typed
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || number == 0 || strings.ContainsAny(host, `/\`) {
+		return fmt.Errorf("%q is not a port from 1 to 65535, or HOST:PORT", text)
+	}
+	*a = address{host, strconv.FormatUint(number, 10)}
+	return nil
+}
+
+func (a address) String() string {
+	if a.host == "" || a.host == "localhost" {
+		return a.port
+	}
+	return net.JoinHostPort(a.host, a.port)
+}
+
+type portArg struct {
+	Port address `arg:"" help:"PORT on this machine, or HOST:PORT."`
+}
+
+// roster keeps each address's devices apart: pairing for one port opens no other.
+func (a portArg) roster(expose *exposeCmd) (tunnel.Roster, error) {
+	dir, err := expose.path("exposed", strings.NewReplacer(":", "_", "%", "_").Replace(a.Port.String()))
+	return tunnel.Roster(dir), err
+}
+
+func (a portArg) knownRoster(expose *exposeCmd) (tunnel.Roster, error) {
+	roster, err := a.roster(expose)
+	if _, missing := os.Stat(string(roster)); err == nil && missing != nil {
+		err = fmt.Errorf("%s has never been exposed from here: run `relay expose %[1]s`", a.Port)
+	}
+	return roster, err
+}
+
+type exposeStartCmd struct {
+	portArg
+	URL    origin         `placeholder:"URL" help:"The relay's origin."`
+	Dir    string         `placeholder:"DIR" help:"Directory of a running \"relay dev\", in place of --url and a key."`
+	CAFile string         `name:"ca-file" placeholder:"FILE" help:"Extra PEM authorities to trust."`
+	SignIn hostTokenFlags `embed:"" group:"Sign-in"`
+	Region name           `placeholder:"NAME" help:"Region to ask for (default: the nearest)."`
+}
+
+func (c *exposeStartCmd) Run(ctx context.Context, con *console, expose *exposeCmd) error {
+	if c.URL == "" && c.Dir == "" {
+		return usagef("--url is required: the relay to go through")
+	}
+	t, err := targetFlags{URL: c.URL, Dir: c.Dir, CAFile: c.CAFile}.resolve()
+	if err != nil {
+		return err
+	}
+	cfg := tunnel.ExposeConfig{
+		Target: net.JoinHostPort(cmp.Or(c.Port.host, "localhost"), c.Port.port), DirectorURL: t.URL,
+		Region: string(c.Region), HTTPClient: t.HTTP, Note: notes(con),
+	}
+	if cfg.Tokens, err = c.SignIn.sources(t, "relay-tunnel"); err != nil {
+		return err
+	}
+	if cfg.Roster, err = c.roster(expose); err != nil {
+		return err
+	}
+	devices, err := cfg.Roster.Devices()
+	if err != nil {
+		return err
+	}
+	exposer, err := tunnel.NewExposer(cfg)
+	if errors.Is(err, process.ErrInUse) {
+		return fmt.Errorf("%s is exposed already; `relay expose invite %[1]s` prints another code", c.Port)
+	}
+	if err != nil {
+		return err
+	}
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return exposer.Run(ctx) })
+	g.Go(func() error {
+		if len(devices) > 0 {
+			cfg.Note(fmt.Sprintf("exposing %s to %s; `relay expose invite %s` pairs another", cfg.Target, count(len(devices), "device"), c.Port))
+			return nil
+		}
+		if err := printInvitation(ctx, con, cfg.Roster); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
+	return g.Wait()
+}
+
+// printInvitation puts only the code on standard output, for scripts.
+func printInvitation(ctx context.Context, con *console, roster tunnel.Roster) error {
+	code, err := roster.Invite(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(con.errOut, "\nOn the other machine, give this code to `relay connect`. It works once, for %s. Keep it private.\n\n",
+		display.Duration(time.Until(code.Offer.ExpiresAt).Truncate(time.Minute)))
+	fmt.Fprintln(con.out, code)
+	fmt.Fprintln(con.errOut)
+	return nil
+}
+
+type exposeInviteCmd struct{ portArg }
+
+func (c *exposeInviteCmd) Run(ctx context.Context, con *console, expose *exposeCmd) error {
+	roster, err := c.knownRoster(expose)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, inviteWait, fmt.Errorf("no code came: is `relay expose %s` running, and online?", c.Port))
+	defer cancel()
+	return printInvitation(ctx, con, roster)
+}
+
+type exposeDevicesCmd struct {
+	portArg
+	Output outputFlags `embed:""`
+}
+
+func (c *exposeDevicesCmd) Run(con *console, expose *exposeCmd) error {
+	roster, err := c.knownRoster(expose)
+	if err != nil {
+		return err
+	}
+	devices, err := roster.Devices()
+	if err != nil {
+		return err
+	}
+	return show(con, c.Output, devices, func(devices []tunnel.Device) {
+		var rows [][]string
+		for _, d := range devices {
+			rows = append(rows, []string{d.ID, d.Machine, ago(d.PairedAt), ago(d.LastSeen)})
+		}
+		display.Table(con.out, []string{"DEVICE", "MACHINE", "PAIRED", "LAST CONNECTED"}, rows)
+	})
+}
+
+type exposeRevokeCmd struct {
+	portArg
+	Device string `arg:"" help:"The device's id, from \"relay expose devices\"."`
+}
+
+func (c *exposeRevokeCmd) Run(con *console, expose *exposeCmd) error {
+	roster, err := c.knownRoster(expose)
+	if err != nil {
+		return err
+	}
+	if err := roster.Revoke(c.Device); err != nil {
+		return err
+	}
+	fmt.Fprintln(con.out, "The device is revoked.")
+	return nil
+}
