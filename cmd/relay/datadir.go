@@ -55,7 +55,7 @@ func (f targetFlags) resolveLocal() (*target, error) {
 		return nil, usagef("--data-dir: %w", err)
 	}
 	return &target{
-		keys: local.FleetKeys, issuer: local.PublicURL, signingKeyFile: selfhost.SigningKeyFile(dir),
+		keys: local.FleetKeys, issuer: local.PublicURL, signingKeyFile: selfhost.SigningKeyFile(dir), caFile: f.CAFile,
 		Client: &admin.Client{URL: local.PublicURL, HTTP: &http.Client{Transport: local}, Token: func() (string, error) {
 			return local.FleetKeys.Sign(token.RoleOperator, adminTokenLife)
 		}},

@@ -37,6 +37,7 @@ type target struct {
 	issuer         string
 	signingKeyFile string
 	signingKeyID   string
+	caFile         string
 }
 
 func (f targetFlags) resolve() (*target, error) {
@@ -62,6 +63,7 @@ func (f targetFlags) resolve() (*target, error) {
 	if f.URL == "" {
 		return nil, usagef("--dir: fleet.json names no director")
 	}
+	t.caFile = f.CAFile
 	transport, err := transportTrusting(f.CAFile)
 	if err != nil {
 		return nil, err

@@ -13,6 +13,7 @@ import (
 	"example.com/relay/internal/edge"
 	"example.com/relay/internal/feed"
 	"example.com/relay/internal/pg"
+	"example.com/relay/internal/process"
 	"example.com/relay/internal/session"
 	"example.com/relay/internal/splice"
 	"example.com/relay/internal/telemetry"
@@ -63,7 +64,7 @@ type Config struct {
 }
 
 func (c Config) withDefaults() Config {
-	c.HardCap = cmp.Or(c.HardCap, defaultHardCap(descriptorLimit()))
+	c.HardCap = cmp.Or(c.HardCap, defaultHardCap(process.DescriptorLimit()))
 	c.Capacity = cmp.Or(c.Capacity, min(max((c.HardCap-rebindReserve)*9/10, 1), assignment.MaxCapacity))
 	c.MaxHandshakes = cmp.Or(c.MaxHandshakes, 1024)
 	c.Timers = c.Timers.WithDefaults()

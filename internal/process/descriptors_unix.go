@@ -1,11 +1,11 @@
 //go:build unix
 
-package cell
+package process
 
 import "syscall"
 
-// descriptorLimit is the soft limit, which the Go runtime has already raised.
-func descriptorLimit() int {
+// DescriptorLimit is the soft limit, which the Go runtime has already raised.
+func DescriptorLimit() int {
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
 		return 1024

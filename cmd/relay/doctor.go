@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"example.com/relay/internal/admin"
+	"example.com/relay/internal/display"
+	"example.com/relay/internal/doctor"
+)
+
+type doctorCmd struct {
+	operatorFlags `embed:""`
+	Database      databaseFlags `embed:"" group:"Database (optional)"`
+}
+
+func (c *doctorCmd) Run(ctx context.Context, con *console) error {
+	t, err := c.Target.resolve()
+	if err != nil {
+		return err
+	}
+	cfg := doctor.Config{URL: t.URL, PrivateCA: t.caFile != ""}
+	// Not the target's own client, which may take a short cut past the proxy.
+	if cfg.Transport, err = transportTrusting(t.caFile); err != nil {
+		return err
+	}
+	if cfg.DatabaseURL, err = secret("database-url", c.Database.DatabaseURL, c.Database.DatabaseURLFile); err != nil {
+		return err
+	}
+	// Without an admin token, or a relay that answers, the other checks still tell.
+	if fleet, err := admin.Get[admin.Fleet](ctx, t.Client, "/fleet"); err == nil {
+		cfg.Cells = fleet.Cells
+	}
+	findings := doctor.Run(ctx, cfg)
+	if err := show(con, c.Output, findings, func(f []doctor.Finding) { printFindings(con, f) }); err != nil {
+		return err
+	}
+	var failed []string
+	for _, f := range findings {
+		if f.Status == doctor.Failed {
+			failed = append(failed, display.Text(f.Check))
+		}
+	}
+	if len(failed) > 0 {
+		return exitError{exitUnhealthy, fmt.Errorf("failed: %s", strings.Join(failed, ", "))}
+	}
+	return nil
+}
+
+func printFindings(con *console, findings []doctor.Finding) {
+	var rows [][]string
+	for _, f := range findings {
+		rows = append(rows, []string{f.Check, string(f.Status), f.Detail})
+		if f.Fix != "" {
+			rows = append(rows, []string{" ", " ", "Fix: " + f.Fix})
+		}
+	}
+	display.Table(con.out, []string{"CHECK", "RESULT", "DETAIL"}, rows)
+}

@@ -1,0 +1,6 @@
+//go:build !unix
+
+package process
+
+// DescriptorLimit is a cautious figure for systems that state none.
+func DescriptorLimit() int { return 16384 }
