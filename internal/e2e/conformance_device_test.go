@@ -48,7 +48,7 @@ func TestConformanceDeviceChecksComeInOrder(t *testing.T) {
 }
 
 func TestConformanceHostThatDoesNotAttach(t *testing.T) {
-	asEachApp(t, conformanceFleet(func(c *cell.Config) { c.Timers.Attach = time.Second }), func(t *testing.T, d desk) {
+	asEachApp(t, conformanceFleet(func(c *cell.Config) { c.Timers.Attach = time.Second }), func(_ *testing.T, d desk) {
 		c := d.Connect()
 		phone := d.DialPhone(direct(c, "phone"))
 		open := c.Expect("conn-open")

@@ -298,7 +298,7 @@ func TestConformanceExpiredJWTMakesTheSessionDrainOnly(t *testing.T) {
 }
 
 func TestConformanceExpiredJWTEndsTheControlButSparesThePhonesCredential(t *testing.T) {
-	asEachApp(t, conformanceFleet(func(c *cell.Config) { c.Timers.ExpiryGrace = 50 * time.Millisecond }), func(t *testing.T, d desk) {
+	asEachApp(t, conformanceFleet(func(c *cell.Config) { c.Timers.ExpiryGrace = 50 * time.Millisecond }), func(_ *testing.T, d desk) {
 		c := d.Connect()
 		running := c.Splice(direct(c, "phone"))
 		d.expire(c)
@@ -373,7 +373,7 @@ func TestConformanceDrainNamesTheNewCellFirstAndKeepsSplicesForTheGrace(t *testi
 }
 
 func TestConformanceDrainingCellTurnsNewcomersAway(t *testing.T) {
-	asEachAppAlone(t, conformanceFleet(nil, fleettest.US1, fleettest.Asia1), func(t *testing.T, d desk) {
+	asEachAppAlone(t, conformanceFleet(nil, fleettest.US1, fleettest.Asia1), func(_ *testing.T, d desk) {
 		c := d.Connect()
 		token := direct(c, "phone")
 		running := c.Splice(token)
