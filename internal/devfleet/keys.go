@@ -12,6 +12,7 @@ import (
 
 	"example.com/relay/internal/edge"
 	"example.com/relay/internal/token"
+	"example.com/relay/internal/wholefile"
 )
 
 const (
@@ -64,14 +65,14 @@ func (k *keys) loadSigner() (err error) {
 	if err != nil {
 		return err
 	}
-	return writeWhole(k.publicFile, public)
+	return wholefile.Write(k.publicFile, public)
 }
 
 func (k *keys) loadFleetKey() error {
 	text, err := os.ReadFile(k.fleetFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		text = []byte(token.NewFleetKey() + "\n")
-		err = writeWhole(k.fleetFile, text)
+		err = wholefile.Write(k.fleetFile, text)
 	}
 	if err != nil {
 		return err

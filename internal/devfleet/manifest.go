@@ -2,8 +2,9 @@ package devfleet
 
 import (
 	"encoding/json"
-	"os"
 	"path/filepath"
+
+	"example.com/relay/internal/wholefile"
 )
 
 // Manifest is fleet.json, which people script against. It holds secrets.
@@ -65,13 +66,5 @@ func writeJSON[T any](path string, value T) error {
 	if err != nil {
 		return err
 	}
-	return writeWhole(path, append(text, '\n'))
-}
-
-// writeWhole never lets a reader see part of the file.
-func writeWhole(path string, data []byte) error {
-	if err := os.WriteFile(path+".tmp", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".tmp", path)
+	return wholefile.Write(path, append(text, '\n'))
 }
