@@ -39,6 +39,9 @@ func (n *Node) Run(ctx context.Context, public, private net.Listener) error {
 	defer endReport()
 	reporting.Go(func() { n.Metrics.Run(reportCtx, n.cfg.Log, n.cfg.MetricsPeriod) })
 
+	if n.cfg.Serve.Certificate != nil {
+		public = splice.Listener(public)
+	}
 	g, running := errgroup.WithContext(n.aborted)
 	serving, stopServing := context.WithCancel(running)
 	defer stopServing()
@@ -46,9 +49,6 @@ func (n *Node) Run(ctx context.Context, public, private net.Listener) error {
 		defer n.abort()
 		serve := n.cfg.Serve
 		serve.Log, serve.Metrics = n.Log, n.Metrics
-		if serve.Certificate != nil {
-			public = splice.Listener(public)
-		}
 		return edge.Serve(serving, public, n.Echo, serve)
 	})
 	g.Go(func() error {
