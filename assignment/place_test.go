@@ -250,6 +250,22 @@ func TestPlacementThatWaitedBehindAnAdmissionChangeIsRefused(t *testing.T) {
 	f.refused(<-done, assignment.ErrCapacityExhausted)
 }
 
+func TestSeatIsGrantedOnlyAfterAChangeOfEpoch(t *testing.T) {
+	t.Parallel()
+	f := twoRegions(t)
+	f.release(f.connect(host(1), "asia"))
+	commit := f.lock(`UPDATE relay_assignments SET cell_id = 'us-1', epoch = 2`)
+	store, done := f.patient(), make(chan error, 1)
+	go func() {
+		_, err := store.Assign(f.ctx, assignment.Request{Host: host(1)})
+		done <- err
+	}()
+	f.awaitLockWaiter()
+	commit()
+	f.must(<-done)
+	equalList(f, "seats", f.seats(host(1)), "us-1 pending")
+}
+
 func TestLockedCellSendsAHostToTheNext(t *testing.T) {
 	t.Parallel()
 	f := twoRegions(t)

@@ -44,6 +44,18 @@ func TestClaimNeedsTheStoredCellEpochAndIncarnation(t *testing.T) {
 	equalList(f, "seats", f.seats(host(1)), "asia-1 pending")
 }
 
+func TestClaimWaitsForAChangeOfEpoch(t *testing.T) {
+	t.Parallel()
+	f := twoRegions(t)
+	claim := f.newClaim(host(1), f.assign(host(1), "asia"))
+	commit := f.lock(`UPDATE relay_assignments SET cell_id = 'us-1', epoch = 2`)
+	store, done := f.patient(), make(chan error, 1)
+	go func() { done <- store.ClaimSeat(f.ctx, claim) }()
+	f.awaitLockWaiter()
+	commit()
+	f.refused(<-done, assignment.ErrNotAssigned)
+}
+
 func TestClaimWithNoSeatReservesOneIfItCan(t *testing.T) {
 	t.Parallel()
 	cases := map[string]struct {

@@ -71,7 +71,7 @@ func TestF13HostsLeaveARegionInTroubleAndReturn(t *testing.T) {
 		// A cell whose pool has had waiters is no rehome target for a minute.
 		cfg.Database.PoolSize = 30
 	}, fleettest.US1, fleettest.Asia1)
-	const ratePerMinute = 300
+	const ratePerMinute = 100
 	status, err := f.Rehomes.Status(f.ctx)
 	f.must(err)
 	status.Enabled, status.RatePerMinute = true, ratePerMinute
