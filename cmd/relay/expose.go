@@ -120,7 +120,7 @@ func (c *exposeStartCmd) Run(ctx context.Context, con *console, expose *exposeCm
 		Target: net.JoinHostPort(cmp.Or(c.Port.host, "localhost"), c.Port.port), DirectorURL: t.URL,
 		Region: string(c.Region), HTTPClient: t.HTTP, Note: notes(con),
 	}
-	if cfg.Tokens, err = c.SignIn.sources(t, "relay-tunnel"); err != nil {
+	if cfg.Tokens, err = c.SignIn.sources(t, func(string) string { return "relay-tunnel" }); err != nil {
 		return err
 	}
 	if cfg.Roster, err = c.roster(expose); err != nil {

@@ -21,8 +21,8 @@ type hostTokenFlags struct {
 }
 
 // sources returns the token source for each host. With a signing key the hosts
-// belong to user; with an access key, to its owner.
-func (f hostTokenFlags) sources(t *target, user string) (func(client.HostKey) client.TokenSource, error) {
+// belong to userOf; with an access key, to its owner.
+func (f hostTokenFlags) sources(t *target, userOf func(hostID string) string) (func(client.HostKey) client.TokenSource, error) {
 	issuer := cmp.Or(string(f.Issuer), t.issuer, t.URL)
 	accessKey, err := secret("access-key", f.AccessKey, f.AccessKeyFile)
 	if err != nil {
@@ -43,6 +43,7 @@ func (f hostTokenFlags) sources(t *target, user string) (func(client.HostKey) cl
 	}
 	return func(client.HostKey) client.TokenSource {
 		return func(_ context.Context, hostID string) (string, error) {
+			user := userOf(hostID)
 			return signer.Sign(issuer, token.Claims{UserID: user, ProfileID: user, HostID: hostID, ExpiresAt: time.Now().Add(hostTokenLife)})
 		}
 	}, nil

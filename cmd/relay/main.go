@@ -37,6 +37,7 @@ type commands struct {
 	Events eventsCmd `cmd:"" group:"Operating a fleet" help:"Print or follow the event feed."`
 	Probe  probeCmd  `cmd:"" group:"Operating a fleet" help:"Place, pair and splice through each cell, and time every step."`
 	Doctor doctorCmd `cmd:"" group:"Operating a fleet" help:"Check URL, certificate, clock, database, limits and proxy, and say how to fix each."`
+	Load   loadCmd   `cmd:"" group:"Operating a fleet" help:"Put real hosts and devices on your own fleet for a while, to size it."`
 	Logs   logsCmd   `cmd:"" group:"Operating a fleet" help:"Find the worst holds in runtime-metrics lines."`
 	Token  tokenCmd  `cmd:"" group:"Operating a fleet" help:"Make an admin token, a link to the status page, or a fleet key."`
 	Users  usersCmd  `cmd:"" group:"Operating a fleet" help:"Manage who may sign in."`

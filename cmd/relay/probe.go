@@ -35,7 +35,7 @@ func (c *probeCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
-	tokens, err := c.SignIn.sources(t, probeUser)
+	tokens, err := c.SignIn.sources(t, func(string) string { return probeUser })
 	if err != nil {
 		return err
 	}
