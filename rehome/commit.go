@@ -45,9 +45,10 @@ const (
 		FROM relay_assignments a LEFT JOIN relay_seats s USING (user_id, host_id, cell_id)
 		WHERE user_id = $1 AND host_id = $2`
 
-	insertAttemptSQL = `INSERT INTO relay_rehome_attempts (attempt_id, move_id) VALUES ($1, $2)`
+	insertAttemptSQL = `INSERT INTO relay_rehome_attempts (attempt_id, move_id, committed_at) VALUES ($1, $2, clock_timestamp())`
 
-	spendBudgetSQL = `UPDATE relay_rehome_worker SET next_dispatch_at = now() + $1::interval, failures = 0`
+	// now() may be from before the budget opened, which would exceed the rate.
+	spendBudgetSQL = `UPDATE relay_rehome_worker SET next_dispatch_at = clock_timestamp() + $1::interval, failures = 0`
 )
 
 // Commit moves the host of req, which the caller has fenced, in two round
