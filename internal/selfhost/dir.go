@@ -21,6 +21,7 @@ import (
 
 	"example.com/relay/internal/keytext"
 	"example.com/relay/internal/token"
+	"example.com/relay/internal/wholefile"
 )
 
 const (
@@ -103,7 +104,7 @@ func (d *Dir) open(publicURL string) (err error) {
 		return err
 	}
 	if !exists(d.file(fleetKeyFile)) {
-		if err := writeWhole(d.file(fleetKeyFile), []byte(token.NewFleetKey()+"\n")); err != nil {
+		if err := wholefile.Write(d.file(fleetKeyFile), []byte(token.NewFleetKey()+"\n")); err != nil {
 			return err
 		}
 	}
@@ -118,7 +119,7 @@ func (d *Dir) refuseForeign() error {
 	}
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {
-		if name := entry.Name(); name != lockFile && name != "lost+found" && name != ".DS_Store" && !strings.HasPrefix(name, draftPrefix) {
+		if name := entry.Name(); name != lockFile && name != "lost+found" && name != ".DS_Store" && !strings.HasPrefix(name, wholefile.DraftPrefix) {
 			return fmt.Errorf("holds %q and no %s, so it is not a relay's: choose an empty or new directory", name, markerFile)
 		}
 	}
@@ -183,5 +184,12 @@ func writeJSON[T any](path string, value T) error {
 	if err != nil {
 		return err
 	}
-	return writeWhole(path, append(data, '\n'))
+	return wholefile.Write(path, append(data, '\n'))
+}
+
+// exists is also true of a file that cannot be looked at, so that the caller
+// goes on to read it and reports why.
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }

@@ -19,6 +19,7 @@ import (
 
 	"example.com/relay/internal/keytext"
 	"example.com/relay/internal/token"
+	"example.com/relay/internal/wholefile"
 	"example.com/relay/internal/wire"
 )
 
@@ -104,9 +105,9 @@ func (d *Dir) writeJoin(databaseAddress string) (gate, cell keyPair, err error) 
 		return gate, cell, err
 	}
 	return gate, cell, errors.Join(
-		writeWhole(in(fleetKeyFile), fleetKey),
-		writeWhole(in(publicKeysFile), publicKeys),
-		writeWhole(in(gateCertFile), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: gate.Leaf.Raw})),
+		wholefile.Write(in(fleetKeyFile), fleetKey),
+		wholefile.Write(in(publicKeysFile), publicKeys),
+		wholefile.Write(in(gateCertFile), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: gate.Leaf.Raw})),
 		writeJSON(in(joinFile), joinMarker{Format: format, Issuer: d.marker.PublicURL, DatabaseAddress: databaseAddress}),
 	)
 }
@@ -153,7 +154,7 @@ func loadOrCreatePair(path string, usage x509.ExtKeyUsage) (keyPair, error) {
 	}
 	// The key comes first, as pgx reads only a file's first block for it.
 	data := append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})...)
-	if err := writeWhole(path, data); err != nil {
+	if err := wholefile.Write(path, data); err != nil {
 		return keyPair{}, err
 	}
 	return loadPair(path)
