@@ -82,6 +82,12 @@ func Start(t testing.TB, args ...string) *Process {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return StartProgram(t, program, args...)
+}
+
+// StartProgram is Start for a program that is built or installed already.
+func StartProgram(t testing.TB, program string, args ...string) *Process {
+	t.Helper()
 	p := &Process{t: t}
 	cmd := exec.Command(program, args...) //nolint:noctx // the clean-up ends it
 	cmd.Dir, cmd.Stdout, cmd.Stderr = scratch, &p.Stdout, &p.Stderr
@@ -90,6 +96,7 @@ func Start(t testing.TB, args ...string) *Process {
 	})
 	// Should a test ever ask for a public CA by mistake, the request goes to a closed port.
 	cmd.Env = append(cmd.Env, "HTTPS_PROXY=http://"+FreeAddress(t), "NO_PROXY=", "no_proxy=", "GORACE=atexit_sleep_ms=0")
+	var err error
 	if p.Process, err = process.Start(cmd, syscall.SIGTERM); err != nil {
 		t.Fatal(err)
 	}
