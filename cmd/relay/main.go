@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -44,6 +45,11 @@ type commands struct {
 
 	Expose  exposeCmd  `cmd:"" group:"Tunnel" help:"Offer a TCP port behind NAT to paired devices."`
 	Connect connectCmd `cmd:"" group:"Tunnel" help:"Reach an exposed port on loopback."`
+
+	Version      versionCmd      `cmd:"" group:"This program" help:"Print the version."`
+	Completion   completionCmd   `cmd:"" group:"This program" help:"Print a completion script for bash, zsh or fish."`
+	CompleteLine completeLineCmd `cmd:"" hidden:""`
+	VersionFlag  versionFlag     `name:"version" env:"-" help:"Print the version."`
 }
 
 // console is what a command has of the outside world.
@@ -89,6 +95,7 @@ func newParser(con *console, options ...kong.Option) *kong.Kong {
 		kong.Writers(con.out, con.errOut),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 		durationMapper(),
+		refuseServersOn(runtime.GOOS),
 	}, options...)...)
 }
 
