@@ -20,7 +20,7 @@ type connectCmd struct {
 	Code       []string `arg:"" optional:"" help:"A pairing code, - to read one from standard input, or the name of a remembered tunnel (default: the only one)."`
 	LocalPort  address  `placeholder:"PORT" help:"Loopback port to listen on (default: the last one used, else any)."`
 	Name       name     `placeholder:"NAME" help:"Name to remember a new code under."`
-	Forget     bool     `help:"Delete the remembered tunnel in place of connecting."`
+	Forget     bool     `env:"-" help:"Delete the remembered tunnel in place of connecting."`
 	CAFile     string   `name:"ca-file" placeholder:"FILE" help:"Extra PEM authorities to trust."`
 	stateFlags `embed:""`
 
@@ -28,6 +28,9 @@ type connectCmd struct {
 }
 
 func (c *connectCmd) Run(ctx context.Context, con *console) error {
+	if c.Idle < time.Second {
+		return usagef("--idle %v: must be at least 1s", c.Idle)
+	}
 	dir, err := c.path("remotes")
 	if err != nil {
 		return err
@@ -41,7 +44,11 @@ func (c *connectCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 	if c.Forget {
-		return cfg.Remotes.Forget(cfg.Name)
+		if err := cfg.Remotes.Forget(cfg.Name); err != nil {
+			return err
+		}
+		fmt.Fprintf(con.out, "Forgot %s. The exposing end lists this device until it is revoked there.\n", cfg.Name)
+		return nil
 	}
 	remote, err := cfg.Remotes.Load(cfg.Name)
 	if err != nil {
@@ -58,7 +65,7 @@ func (c *connectCmd) Run(ctx context.Context, con *console) error {
 	paired := len(remote.Secret) == 0
 	err = connector.Run(ctx, listener, func() {
 		paired = true
-		cfg.Note(fmt.Sprintf("ready; next time, `relay connect %s` is enough", cfg.Name))
+		cfg.Note(fmt.Sprintf("ready; next time, give the name %s in place of a code", cfg.Name))
 		fmt.Fprintln(con.out, "Listening on", listener.Addr())
 	})
 	if !paired && (errors.Is(err, tunnel.ErrNotPaired) || errors.Is(err, tunnel.ErrWrongKey)) {

@@ -51,7 +51,7 @@ func notes(con *console) func(string) {
 type exposeCmd struct {
 	stateFlags `embed:""`
 
-	Start   exposeStartCmd   `cmd:"" default:"withargs" help:"Expose a port; \"start\" may be left out."`
+	Start   exposeStartCmd   `cmd:"" default:"withargs" help:"Expose a port, as in \"relay expose 22 --url URL --access-key-file FILE\"; \"start\" may be left out."`
 	Invite  exposeInviteCmd  `cmd:"" help:"Print a pairing code for one more device."`
 	Devices exposeDevicesCmd `cmd:"" help:"List the paired devices."`
 	Revoke  exposeRevokeCmd  `cmd:"" help:"Shut a device out, and cut its connections."`

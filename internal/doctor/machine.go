@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/display"
+	"example.com/relay/internal/localpg"
 	"example.com/relay/internal/pg"
 	"example.com/relay/internal/process"
 	"example.com/relay/internal/wire"
@@ -21,8 +23,7 @@ const (
 	skewFailure = 30 * time.Second
 	clockFix    = "Turn on time synchronisation where the clock is wrong: `timedatectl set-ntp true`."
 
-	fewSockets     = 3000
-	oldestPostgres = 15
+	fewSockets = 3000
 )
 
 func judgeSkew(skew time.Duration, other string) Finding {
@@ -92,8 +93,8 @@ func (d *doctor) checkDatabase(ctx context.Context) Finding {
 		return found(Failed, "%v", err).fix(connectFix)
 	case replica:
 		return found(Failed, "the server is a read-only replica").fix("Give the primary's URL.")
-	case version < oldestPostgres:
-		return found(Failed, "the server is PostgreSQL %d", version).fix("Use PostgreSQL 15 or later.")
+	case version < localpg.MinVersion:
+		return found(Failed, "the server is PostgreSQL %d", version).fix(fmt.Sprintf("Use PostgreSQL %d or later.", localpg.MinVersion))
 	case len(pending) > 0:
 		return found(Warning, "%d migrations are pending", len(pending)).fix("Run `relay migrate`, or let the next start do it.")
 	case !durable:
