@@ -189,6 +189,12 @@ func TestProbeTimesEachCellAndNamesTheFailingStep(t *testing.T) {
 		}
 	}
 
+	// The drain moves the seat that the probe left behind.
+	o.expect("cells drain us-2 --pace 0s --grace 0s --wait", 0)
+	o.expect(probe+" us-2", 0, "skipped")
+	o.expect("cells admit us-2", 0)
+	o.expect(probe+" us-2", 0, "ok")
+
 	if _, err := f.Conn(t).Exec(t.Context(), "ALTER TABLE relay_invites ADD CHECK (false) NOT VALID"); err != nil {
 		t.Fatal(err)
 	}

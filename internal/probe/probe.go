@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/relay/assignment"
 	"example.com/relay/client"
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/wire"
@@ -80,7 +81,7 @@ func Run(ctx context.Context, cfg Config) Result {
 	defer p.hangUp()
 
 	p.step(ctx, "ready", p.ready)
-	if p.result.Failed == "" && (cfg.Cell.Admission == "existing-only" || !cfg.Cell.Enabled) {
+	if p.result.Failed == "" && (cfg.Cell.Admission == assignment.ExistingOnly || !cfg.Cell.Enabled) {
 		p.result.Skipped = "the cell takes no new host"
 		return p.result
 	}
@@ -132,12 +133,15 @@ func (p *probe) ready(ctx context.Context) error {
 	return nil
 }
 
-func (p *probe) assign(ctx context.Context) (err error) {
-	p.host, err = client.NewHost(client.HostConfig{
+func (p *probe) newHost() (*client.Host, error) {
+	return client.NewHost(client.HostConfig{
 		DirectorURL: p.Admin.URL, Key: p.Key, Token: p.Token, Region: p.Cell.Region, HTTPClient: p.Admin.HTTP,
 		Timers: client.Timers{AssignSpacing: time.Millisecond},
 	})
-	if err == nil {
+}
+
+func (p *probe) assign(ctx context.Context) (err error) {
+	if p.host, err = p.newHost(); err == nil {
 		p.placed, err = p.host.Assign(ctx)
 	}
 	return err
@@ -145,7 +149,8 @@ func (p *probe) assign(ctx context.Context) (err error) {
 
 func (p *probe) move(ctx context.Context) error {
 	query := "/hosts?relayHostId=" + url.QueryEscape(p.host.ID())
-	for asked := false; ; asked = true {
+	finishEarlierMove := sync.OnceValue(func() error { return p.visit(ctx) })
+	for asked := false; ; {
 		hosts, err := admin.Get[[]admin.Host](ctx, p.Admin, query)
 		if err != nil {
 			return err
@@ -160,6 +165,10 @@ func (p *probe) move(ctx context.Context) error {
 			_, err = admin.Post[admin.MoveQueued](ctx, p.Admin, "/moves", admin.MoveRequest{
 				UserID: hosts[i].UserID, RelayHostID: p.host.ID(), TargetCellID: p.Cell.ID, GraceMs: new(admin.Millis(0)),
 			})
+			asked = err == nil
+			if refused, ok := errors.AsType[*admin.RefusedError](err); ok && refused.Code == string(assignment.ErrMoveUnderWay) {
+				err = finishEarlierMove()
+			}
 			if err != nil {
 				return fmt.Errorf("move from %s: %w", hosts[i].CellID, err)
 			}
@@ -170,6 +179,22 @@ func (p *probe) move(ctx context.Context) error {
 			return fmt.Errorf("the move from %s did not start; see `relay moves`", hosts[i].CellID)
 		}
 	}
+}
+
+// visit connects once, wherever the host is assigned. A drain may have moved the
+// seat that the last probe left, and that move ends only when its host arrives.
+func (p *probe) visit(ctx context.Context) error {
+	host, err := p.newHost()
+	if err != nil {
+		return err
+	}
+	var hosting sync.WaitGroup
+	defer hosting.Wait()
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
+	hosting.Go(func() { _ = host.Run(ctx) }) // WaitOnline reports why it failed
+	_, err = host.WaitOnline(ctx)
+	return err
 }
 
 func (p *probe) awaitControl(ctx context.Context) error {
