@@ -23,7 +23,7 @@ func (ctl *control) serve(request wire.Request) {
 	case wire.InviteCreate:
 		run = c.createInvite(host, r, ctl.session.DrainOnly())
 	case wire.Install:
-		run = c.install(host, r, ctl.session.Basis(r.Authorization.BasisConnID, wire.KindInvite), ctl.session.DrainOnly())
+		run = c.install(host, r, ctl.session)
 	case wire.InstallStatus:
 		run = c.installStatus(host, r)
 	case wire.Confirm:
@@ -74,7 +74,8 @@ func (c *Cell) createInvite(host wire.Host, r wire.InviteCreate, drainOnly bool)
 	}
 }
 
-func (c *Cell) install(host wire.Host, r wire.Install, basis *credential.Accepted, drainOnly bool) operation {
+func (c *Cell) install(host wire.Host, r wire.Install, control *session.Control) operation {
+	basis, drainOnly := control.Basis(r.Authorization.BasisConnID, wire.KindInvite), control.DrainOnly()
 	return func(ctx context.Context) (wire.Message, error) {
 		result, err := c.credentials.Install(ctx, credential.Install{
 			Host:         host,
@@ -85,6 +86,8 @@ func (c *Cell) install(host wire.Host, r wire.Install, basis *credential.Accepte
 			Mode:         r.Authorization.Mode,
 			Basis:        basis,
 			DrainOnly:    drainOnly,
+			Cell:         string(c.cfg.ID),
+			Wanted:       control.Current,
 		})
 		return installed(r.ReqID, result), err
 	}

@@ -23,6 +23,12 @@ type Install struct {
 	Basis *Accepted
 	// DrainOnly says that the session may no longer authorize a direct install.
 	DrainOnly bool
+	// Cell, if set, must be the host's for a direct install. A cell that was frozen
+	// may only now be reading a request from before the host left.
+	Cell string
+	// Wanted, if set, says whether the host still waits for the reply. Once it does
+	// not, the install yields to any change that overtakes it.
+	Wanted func() bool
 }
 
 // Installed is the reply to an install. It never changes once stored.
@@ -36,7 +42,10 @@ type Installed struct {
 const (
 	installSQL = `
 		SELECT refusal, mode, version, resume_expires_ms, grace_expires_ms
-		FROM relay_install_credential($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`
+		FROM relay_install_credential($1, $2, $3, $4, $5, $6, $7,
+			coalesce((SELECT $14::text FROM relay_assignments
+				WHERE user_id = $1 AND host_id = $2 AND $13 NOT IN ('', cell_id)), $8),
+			$9, $10, $11, $12)`
 
 	installStatusSQL = `
 		SELECT mode, version, relay_unix_ms(resume_expires_at), relay_unix_ms(grace_expires_at)
@@ -56,15 +65,18 @@ func (s *Store) Install(ctx context.Context, in Install) (Installed, error) {
 		reservation = in.Basis.Reservation
 	}
 	var unauthorized, refusal Refusal
-	if in.Mode == wire.ModeDirect && in.DrainOnly {
-		unauthorized = ErrAuthorizationExpired
+	var owner string
+	if in.Mode == wire.ModeDirect {
+		if owner = in.Cell; in.DrainOnly {
+			unauthorized = ErrAuthorizationExpired
+		}
 	}
 	var out Installed
-	f := pg.NewFlight("install-credential", pg.Request)
-	f.Query(pg.Into(&refusal, &out.Mode, &out.Version, &out.ResumeExpiresAt, &out.GraceExpiresAt), installSQL,
+	c := change{name: "install-credential", host: in.Host, deviceID: in.DeviceID, wanted: in.Wanted}
+	err := s.apply(ctx, c, installSQL, pg.Into(&refusal, &out.Mode, &out.Version, &out.ResumeExpiresAt, &out.GraceExpiresAt),
 		in.Host.UserID, in.Host.HostID, in.DeviceID, in.RequestID, in.NewHash, in.ExpectedHash, string(in.Mode),
-		string(unauthorized), reservation.invite, reservation.attemptsLeft, s.cfg.ResumeLife, s.cfg.ResumeGrace)
-	err := s.db.Send(ctx, f)
+		string(unauthorized), reservation.invite, reservation.attemptsLeft, s.cfg.ResumeLife, s.cfg.ResumeGrace,
+		owner, string(ErrAuthorizationExpired))
 	return out, verdict(err, refusal)
 }
 

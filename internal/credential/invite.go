@@ -39,10 +39,9 @@ func (s *Store) CreateInvite(ctx context.Context, host wire.Host, deviceID strin
 	}
 	invite := Invite{Token: wire.NewToken(), MaxAttempts: s.cfg.InviteAttempts}
 	var refusal Refusal
-	f := pg.NewFlight("create-invite", pg.Request)
-	f.Query(pg.Into(&refusal, &invite.ExpiresAt), createInviteSQL, host.UserID, host.HostID, deviceID,
+	c := change{name: "create-invite", host: host, deviceID: deviceID, wholeUser: s.cfg.InvitesPerMinute > 0}
+	sendErr := s.apply(ctx, c, createInviteSQL, pg.Into(&refusal, &invite.ExpiresAt), host.UserID, host.HostID, deviceID,
 		wire.HashToken(invite.Token), s.cfg.InviteLife, s.cfg.InviteAttempts, s.cfg.InvitesPerMinute)
-	sendErr := s.db.Send(ctx, f)
 	if err := verdict(sendErr, refusal); err != nil {
 		return Invite{}, err
 	}

@@ -20,9 +20,8 @@ func (s *Store) Revoke(ctx context.Context, cellID string, host wire.Host, devic
 	if err := check(host, deviceID); err != nil {
 		return err
 	}
-	f := pg.NewFlight("revoke-device", pg.Request)
-	f.Exec(revokeSQL, host.UserID, host.HostID, deviceID, cellID)
-	return s.db.Send(ctx, f)
+	c := change{name: "revoke-device", host: host, deviceID: deviceID}
+	return s.apply(ctx, c, revokeSQL, nil, host.UserID, host.HostID, deviceID, cellID)
 }
 
 // RemoveUser deletes all of a user's credentials and tells the feed that the

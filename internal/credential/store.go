@@ -9,6 +9,8 @@
 //     the one invite that it reserves.
 //   - A credential belongs to a user and a host id together. Within a host id a
 //     hash belongs to one user, since a device names no user.
+//   - A write that the network delivers late cannot undo a later one. The price is
+//     a second flight for a store that has not seen the device's latest change.
 //   - Deadlines use the database's clock.
 //   - An expected "no" is a [Refusal]. Any other error is a fault of the server
 //     and must never be shown to a device as a bad credential.
@@ -21,6 +23,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"example.com/relay/internal/pg"
@@ -64,6 +67,8 @@ func (c Config) Validate() error {
 type Store struct {
 	db  pg.Sender
 	cfg Config
+	// seenChange is the highest number of a device change that has come back.
+	seenChange atomic.Int64
 }
 
 // NewStore returns a store on db. The caller has validated cfg.

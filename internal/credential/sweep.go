@@ -37,6 +37,7 @@ func (s *Store) Sweep(ctx context.Context, limit int) (total int, err error) {
 		{"relay_devices", max(s.cfg.KeepExpired, s.cfg.ResumeGrace)},
 		{"relay_install_results", 0},
 		{"relay_confirm_results", 0},
+		{"relay_device_changes", 0},
 	} {
 		var deleted int
 		f := pg.NewFlight("sweep-credentials", pg.Background)

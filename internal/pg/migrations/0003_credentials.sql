@@ -364,5 +364,37 @@ BEGIN
     DELETE FROM relay_devices WHERE user_id = p_user;
     DELETE FROM relay_install_results WHERE user_id = p_user;
     DELETE FROM relay_confirm_results WHERE user_id = p_user;
+    DELETE FROM relay_device_changes WHERE user_id = p_user;
     PERFORM relay_append_event('user-removed', p_user, NULL, NULL, NULL);
+END $$;
+
+-- The latest change to each device, known or not, kept for longer than a network
+-- can hold a flight back.
+CREATE SEQUENCE relay_device_change_numbers;
+CREATE TABLE relay_device_changes (
+    user_id    text COLLATE "C" NOT NULL,
+    host_id    text COLLATE "C" NOT NULL,
+    device_id  text COLLATE "C" NOT NULL,
+    number     bigint NOT NULL,
+    expires_at timestamptz NOT NULL,
+    PRIMARY KEY (user_id, host_id, device_id)
+);
+CREATE INDEX relay_device_changes_expiry ON relay_device_changes (expires_at);
+
+-- Numbers a change to a device. If the device has had a later change than the
+-- sender has seen, it rolls the flight back and names that one.
+CREATE FUNCTION relay_begin_device_change(p_user text, p_host text, p_device text, seen bigint, whole_user boolean)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    latest bigint;
+BEGIN
+    PERFORM relay_lock_credentials(p_user, p_host, whole_user);
+    SELECT number INTO latest FROM relay_device_changes
+    WHERE user_id = p_user AND host_id = p_host AND device_id = p_device;
+    PERFORM relay_require(NOT FOUND OR latest <= seen, 'overtaken by change ' || latest);
+    INSERT INTO relay_device_changes
+    VALUES (p_user, p_host, p_device, nextval('relay_device_change_numbers'), now() + interval '1 hour')
+    ON CONFLICT (user_id, host_id, device_id) DO UPDATE SET number = excluded.number, expires_at = excluded.expires_at
+    RETURNING number INTO latest;
+    RETURN latest;
 END $$;
