@@ -29,16 +29,17 @@ func TestF10HostsOfAKilledCellMoveWithNoOperator(t *testing.T) {
 	t.Parallel()
 	f := startOperated(t, quickVerdicts, fleettest.US1, fleettest.US2)
 	hosts := f.joinOn("us-1", *fleetHosts)
-	f.pair(hosts)
+	paired := hosts[:min(len(hosts), 30)] // the hosts are one user's, whose invites are rate-limited
+	f.pair(paired)
 
 	f.Cell("us-1").Kill()
-	for _, m := range hosts {
+	for _, m := range paired {
 		if status := f.resolveStatus(m); status != http.StatusOK {
 			t.Fatalf("a resolve during the failover got %d", status)
 		}
 	}
 	f.awaitAt(hosts, f.Cell("us-2").URL, 2)
-	f.resume(hosts)
+	f.resume(paired)
 	f.awaitRest()
 	f.awaitDirectorLog("orca_relay_cell_dead", "us-1")
 
