@@ -35,9 +35,6 @@ func dataDir(given string) (string, error) {
 
 // resolveLocal aims at the relay serve of --data-dir, or of the default one.
 func (f targetFlags) resolveLocal() (*target, error) {
-	if f.Dir != "" || f.URL != "" {
-		return nil, usagef("--data-dir, --dir and --url each name a fleet: give one")
-	}
 	dir, err := dataDir(f.DataDir)
 	// Whoever brings a credential has another fleet in mind than the default one.
 	credential := f.Keys != (fleetKeyFlags{}) || f.AdminToken != "" || f.AdminTokenFile != ""

@@ -263,9 +263,9 @@ func TestTokenSignsWithAKeyFromAFile(t *testing.T) {
 		t.Fatal(err)
 	}
 	withKey := "token --fleet-key-file " + tempFile(t, key)
-	for flags, want := range map[string]token.Role{"": token.RoleMonitor, " --role Operator": token.RoleOperator} {
-		if role, err := keys.Verify(strings.TrimSpace(o.expect(withKey+flags, 0))); role != want {
-			t.Errorf("token%s has role %q (%v), want %s", flags, role, err, want)
+	for flags, want := range map[string]token.Role{"": token.RoleMonitor, "--role Operator": token.RoleOperator} {
+		if role, err := keys.Verify(strings.TrimSpace(o.expect(withKey+" "+flags, 0))); role != want {
+			t.Errorf("token %s has role %q (%v), want %s", flags, role, err, want)
 		}
 	}
 	o.expect(withKey+" --page --url https://Relay.Example.com/", 0, "https://relay.example.com/status#token=ey")

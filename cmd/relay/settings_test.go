@@ -34,8 +34,9 @@ func TestBadSettingsStopStartUpAndAreNamed(t *testing.T) {
 		cell + "--hard-cap 100":                                "hard cap 100",
 		cell + "--heartbeat-period 9s":                         "--dead-after",
 		"director --public-url https://a.example.com":          "--database-url",
-		"status":                      "which fleet",
-		"status --dir " + t.TempDir(): "no fleet is running",
+		"status": "which fleet",
+		"status --dir . --url https://a.example.com":            "give one",
+		"status --dir " + t.TempDir():                           "no fleet is running",
 		"status --url https://a.example.com --ca-file /no/such": "--ca-file",
 	} {
 		code, _, message := runRelay(t.Context(), "", strings.Fields(command)...)

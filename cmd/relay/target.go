@@ -41,7 +41,10 @@ type target struct {
 }
 
 func (f targetFlags) resolve() (*target, error) {
-	if f.DataDir != "" || (f.Dir == "" && f.URL == "") {
+	if f.Dir != "" && f.URL != "" || f.DataDir != "" && (f.Dir != "" || f.URL != "") {
+		return nil, usagef("--data-dir, --dir and --url, or their variables, each name a fleet: give one")
+	}
+	if f.Dir == "" && f.URL == "" {
 		return f.resolveLocal()
 	}
 	t := &target{}
