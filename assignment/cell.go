@@ -123,8 +123,6 @@ type BeatReply struct {
 	// Deaths rises each time a dead mark is lifted. The cell's seats may have
 	// been freed meanwhile.
 	Deaths int64
-	// Reserved and Capacity are the cell's seats, read without a lock.
-	Reserved, Capacity int
 }
 
 const heartbeatSQL = `
@@ -132,12 +130,13 @@ const heartbeatSQL = `
 		beat_at = now(), ready = $3,
 		well_until = CASE WHEN $3 THEN now() + period ELSE least(well_until, now()) END,
 		connections = $4, controls = $5, splices = $6, feed_lag_ms = $7, safety = $8, holds = $9
-	FROM relay_cell_health h JOIN relay_cells c USING (cell_id)
+	FROM relay_cell_health h
 	WHERE b.cell_id = $1 AND b.incarnation = $2 AND h.cell_id = b.cell_id
-	RETURNING now(), h.dead_at IS NOT NULL, h.deaths, c.reserved, c.capacity`
+	RETURNING now(), h.dead_at IS NOT NULL, h.deaths`
 
 // Heartbeat records that a cell is running. It fails with ErrReplaced once
-// another process has registered under the cell's id. It locks no cell row.
+// another process has registered under the cell's id. It never touches
+// relay_cells, so no lock there can silence a cell.
 func (s *Store) Heartbeat(ctx context.Context, b Beat) (BeatReply, error) {
 	safety, safetyErr := json.Marshal(b.Safety)
 	holds, holdsErr := json.Marshal(b.Holds)
@@ -150,7 +149,7 @@ func (s *Store) Heartbeat(ctx context.Context, b Beat) (BeatReply, error) {
 	}
 	var reply BeatReply
 	f := pg.NewFlight("heartbeat", pg.Vital)
-	f.Query(pg.Into(&reply.Now, &reply.Dead, &reply.Deaths, &reply.Reserved, &reply.Capacity), heartbeatSQL,
+	f.Query(pg.Into(&reply.Now, &reply.Dead, &reply.Deaths), heartbeatSQL,
 		b.Cell, b.Incarnation, b.Ready, b.Connections, b.Controls, b.Splices, lagMs, string(safety), string(holds))
 	if err := s.db.Send(ctx, f); err != nil {
 		return BeatReply{}, err
@@ -159,6 +158,18 @@ func (s *Store) Heartbeat(ctx context.Context, b Beat) (BeatReply, error) {
 		return BeatReply{}, ErrReplaced
 	}
 	return reply, nil
+}
+
+const occupancySQL = `SELECT reserved, capacity FROM relay_cells WHERE cell_id = $1`
+
+// Occupancy reads a cell's reserved seats and its capacity, without a lock.
+func (s *Store) Occupancy(ctx context.Context, cell CellID) (reserved, capacity int, err error) {
+	f := pg.NewFlight("read-occupancy", pg.Background)
+	f.Query(pg.Into(&reserved, &capacity), occupancySQL, cell)
+	if err = s.db.Send(ctx, f); err == nil && capacity == 0 {
+		err = ErrCellNotFound
+	}
+	return reserved, capacity, err
 }
 
 // CellChange names the settings of a cell to change. Nil leaves one as it is.

@@ -35,16 +35,20 @@ func TestHeartbeatIsStoredWithoutTheCellsRow(t *testing.T) {
 	t.Parallel()
 	f := twoRegions(t)
 	f.fill("us-1", 4)
-	defer f.lockCell("us-1")()
-	defer f.lock(`SELECT FROM relay_cell_admission FOR UPDATE`)()
-	reply := f.beat("us-1", func(b *assignment.Beat) {
+	unlock := f.lock(`LOCK relay_cells, relay_cell_admission`)
+	_, err := f.Heartbeat(f.ctx, assignment.Beat{Cell: "us-1", Incarnation: f.process("us-1").Incarnation, Ready: true})
+	unlock()
+	f.must(err)
+	f.beat("us-1", func(b *assignment.Beat) {
 		b.Connections, b.Controls, b.Splices, b.FeedLag = 7, 3, 2, 40*time.Millisecond
 		b.Safety.SQLFailures = 5
 		b.Holds = []assignment.HoldPeak{{Site: holdsamples.SeatRelease, Count: 4}}
 	})
 	f.beat("asia-1", func(b *assignment.Beat) { b.FeedLag = -1 })
 
-	equalList(f, "seats in the reply", []int{reply.Reserved, reply.Capacity}, 4, 10)
+	reserved, capacity, err := f.Occupancy(f.ctx, "us-1")
+	f.must(err)
+	equalList(f, "occupancy", []int{reserved, capacity}, 4, 10)
 	c := f.cell("us-1")
 	equalList(f, "counts", []int{c.Connections, c.Controls, c.Splices, int(c.Safety.SQLFailures)}, 7, 3, 2, 5)
 	vitals, err := f.Vitals(f.ctx)

@@ -121,7 +121,7 @@ func (c *Cell) Mount(e *echo.Echo) {
 	e.GET(wire.PathConnect+":id", c.serveDevice)
 	directors := edge.RequireRole(c.cfg.FleetKeys, token.RoleDirector)
 	e.POST(rehome.Path, c.serveRehome, directors)
-	e.POST("/v1/admin/cell-dead", c.serveDeadNotice, directors)
+	e.POST(wire.PathCellDead, c.serveDeadNotice, directors)
 }
 
 // Ready reports whether the cell has its database and its token keys. It stays
@@ -166,6 +166,7 @@ func (c *Cell) serve(ctx context.Context) error {
 		}
 	})
 	g.Go(func() error { c.seats.run(ctx); return nil })
+	g.Go(func() error { c.seats.publishOccupancy(ctx); return nil })
 	g.Go(func() error { c.repairLoop(ctx); return nil })
 	return g.Wait()
 }

@@ -129,3 +129,20 @@ func TestRevokeClosesSplicesWhicheverCellTakesIt(t *testing.T) {
 	r.wantClose(control.Socket, 4401, "user-removed")
 	r.wantClose(again.Phone.Socket, 4408, "user-removed")
 }
+
+func TestLockOnTheCellsTableCostsOnlyTheSeatGauge(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	c := r.start("a", func(cfg *Config) { cfg.Capacity = 4 })
+	c.host("alice")
+	quarterFull := func() bool { used, known := c.metrics.SeatsUsedPercent.Value(); return known && used == 25 }
+	r.eventually("the seat is counted", quarterFull)
+
+	locker := r.db.Conn(t)
+	_, err := locker.Exec(t.Context(), "BEGIN; LOCK relay_cells")
+	r.must(err)
+	r.eventually("the gauge is unknown", func() bool { _, known := c.metrics.SeatsUsedPercent.Value(); return !known })
+	r.must(c.beat(t.Context(), true))
+	r.must(locker.Close(t.Context()))
+	r.eventually("the seat is counted again", quarterFull)
+}

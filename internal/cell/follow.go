@@ -55,18 +55,22 @@ func (c *Cell) onResync(context.Context) error {
 // cell may have missed a change. It is apart from the feed and the heartbeat,
 // since it can take a round trip per host.
 func (c *Cell) repairLoop(ctx context.Context) {
-	for {
+	for failing := false; ; {
 		select {
 		case <-c.repairDue:
 		case <-ctx.Done():
 			return
 		}
-		if err := c.repair(ctx); err != nil && ctx.Err() == nil {
+		err := c.repair(ctx)
+		if err != nil && ctx.Err() == nil {
 			c.metrics.ControlActivityRecoveryFailures.Inc()
-			c.log.Warn().Err(err).Msg("cannot check the hosts' seats; trying again")
+			if !failing {
+				c.log.Warn().Err(err).Msg("cannot check the hosts' seats; trying again")
+			}
 			pause(ctx, c.cfg.HeartbeatPeriod)
 			signal(c.repairDue)
 		}
+		failing = err != nil
 	}
 }
 

@@ -4,14 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
-	"github.com/labstack/echo/v4"
-
 	"example.com/relay/assignment"
-	"example.com/relay/internal/edge"
 )
 
 // health is what the heartbeat and the directors say about this cell.
@@ -38,7 +34,7 @@ func (h *health) isDead() bool {
 
 // register tries until it succeeds, is refused or ctx ends.
 func (c *Cell) register(ctx context.Context) error {
-	for {
+	for first := true; ; first = false {
 		err := c.cfg.Assignments.Register(ctx, assignment.Registration{
 			Cell:            c.cfg.ID,
 			Origin:          c.cfg.Origin,
@@ -55,7 +51,7 @@ func (c *Cell) register(ctx context.Context) error {
 			return nil
 		case errors.Is(err, assignment.ErrOriginTaken), errors.Is(err, assignment.ErrInvalid):
 			return err
-		case ctx.Err() == nil:
+		case first && ctx.Err() == nil:
 			c.log.Warn().Err(err).Msg("cannot register the cell; trying again")
 		}
 		if !pause(ctx, c.cfg.HeartbeatPeriod) {
@@ -102,7 +98,6 @@ func (c *Cell) beat(ctx context.Context, ready bool) error {
 	if err == nil {
 		c.clock.observe(sentByWall, reply.Now, c.cfg.Now())
 		c.metrics.DatabaseClockSkew.Set(c.clock.offset())
-		c.metrics.SeatsUsedPercent.Set(int64(reply.Reserved * 100 / max(reply.Capacity, 1)))
 		c.beatAnswered(sent, reply)
 	} else if ctx.Err() == nil {
 		c.beatFailed(err)
@@ -117,7 +112,6 @@ func (c *Cell) beatFailed(err error) {
 	h.failing = true
 	h.mu.Unlock()
 	c.metrics.DatabaseClockSkew.SetUnknown()
-	c.metrics.SeatsUsedPercent.SetUnknown()
 	if first {
 		c.log.Warn().Err(err).Msg("cannot write the heartbeat")
 	}
@@ -149,32 +143,4 @@ func (c *Cell) logDeadMark(was, is bool) {
 	} else if was && !is {
 		c.log.Info().Msg("the fleet counts this cell as well again")
 	}
-}
-
-// serveDeadNotice hears from a director what a cell without the database cannot
-// read for itself.
-func (c *Cell) serveDeadNotice(ec echo.Context) error {
-	var notice struct {
-		CellID assignment.CellID `json:"cellId"`
-	}
-	if err := edge.ReadJSON(ec, &notice); err != nil {
-		return err
-	}
-	switch notice.CellID {
-	case "":
-		return edge.InvalidRequest(errors.New("cellId: missing"))
-	case c.cfg.ID:
-	default:
-		return edge.Error{Status: http.StatusConflict, Code: "wrong_cell"}
-	}
-	h := &c.health
-	h.mu.Lock()
-	wasDead := h.dead
-	h.dead, h.noticeAt = true, time.Now()
-	c.sessions.SetDead(true)
-	h.mu.Unlock()
-	c.logDeadMark(wasDead, true)
-	return ec.JSON(http.StatusOK, struct {
-		V int `json:"v"`
-	}{1})
 }

@@ -13,7 +13,10 @@ import (
 	"example.com/relay/internal/wire"
 )
 
-const releaseBatch = 500
+const (
+	releaseBatch          = 500
+	beatsPerOccupancyRead = 3
+)
 
 // seats claims seats one at a time and frees them in batches, since a release
 // locks the cell's row.
@@ -115,6 +118,19 @@ func (s *seats) forget(sent, retry []assignment.Release) {
 	for _, release := range sent {
 		if !again[release.Host] && s.queued[release.Host].number == release.Number {
 			delete(s.queued, release.Host)
+		}
+	}
+}
+
+// publishOccupancy keeps the gauge of used seats current, or unknown. It is apart
+// from the heartbeat, which must not depend on the cell's row.
+func (s *seats) publishOccupancy(ctx context.Context) {
+	c := s.cell
+	for pause(ctx, beatsPerOccupancyRead*c.cfg.HeartbeatPeriod) {
+		if reserved, capacity, err := c.cfg.Assignments.Occupancy(ctx, c.cfg.ID); err == nil {
+			c.metrics.SeatsUsedPercent.Set(int64(reserved * 100 / capacity))
+		} else if ctx.Err() == nil {
+			c.metrics.SeatsUsedPercent.SetUnknown()
 		}
 	}
 }

@@ -26,7 +26,7 @@ func TestCellRoundTrips(t *testing.T) {
 		t.Helper()
 		r.cell.DBProxy.ResetTrips()
 		step()
-		if got := r.cell.DBProxy.Labels("heartbeat", "read-feed", faultproxy.LabelConnect); !slices.Equal(got, want) {
+		if got := r.cell.DBProxy.Labels("heartbeat", "read-occupancy", "read-feed", faultproxy.LabelConnect); !slices.Equal(got, want) {
 			t.Errorf("%s took the round trips %q, want %q", what, got, want)
 		}
 	}

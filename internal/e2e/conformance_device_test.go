@@ -219,4 +219,4 @@ func TestConformanceRoundTripsFromADistantCell(t *testing.T) {
 }
 
 // cellUpkeep labels the round trips that a cell makes with or without hosts.
-var cellUpkeep = []string{"heartbeat", "read-feed", "(connect)"}
+var cellUpkeep = []string{"heartbeat", "read-occupancy", "read-feed", "(connect)"}

@@ -27,28 +27,24 @@ const (
 	CodeRequestTooLarge          = "request_too_large"
 	CodeAssignmentsUnavailable   = "assignments_temporarily_unavailable"
 	CodeAssignmentRowBusy        = "assignment_row_busy"
-	CodeCapacityExhausted        = "relay_capacity_exhausted"
-	CodeHeadroomExhausted        = "relay_connection_headroom_exhausted"
-	CodeHomeCellUnavailable      = "relay_home_cell_unavailable"
 	CodeRegionCatalogUnavailable = "region_catalog_temporarily_unavailable"
 	CodeDependencyUnavailable    = "dependency_unavailable"
 )
 
 // Codes in a [ControlError].
 const (
-	CodeAuthorizationExpired       = "authorization_expired"
-	CodeRateLimitExceeded          = "rate_limit_exceeded"
-	CodeInvalidRelayBasis          = "invalid_relay_basis"
-	CodeInvalidDirectAuthorization = "invalid_direct_authorization"
-	CodeCurrentHashMismatch        = "current_hash_mismatch"
-	CodeConfirmationNotActive      = "confirmation_not_active"
-	CodeConfirmationTupleMismatch  = "confirmation_tuple_mismatch"
-	CodeCredentialNotFound         = "credential_not_found" //nolint:gosec // an error code, not a secret
-	CodeRejectRevoked              = "reject-revoked"
-	CodeRejectExpired              = "reject-expired"
-	CodeRejectRetired              = "reject-retired"
-	CodeUnknownControlMessage      = "unknown_control_message"
-	CodeControlOperationFailed     = "control_operation_failed"
+	CodeAuthorizationExpired      = "authorization_expired"
+	CodeRateLimitExceeded         = "rate_limit_exceeded"
+	CodeInvalidRelayBasis         = "invalid_relay_basis"
+	CodeCurrentHashMismatch       = "current_hash_mismatch"
+	CodeConfirmationNotActive     = "confirmation_not_active"
+	CodeConfirmationTupleMismatch = "confirmation_tuple_mismatch"
+	CodeCredentialNotFound        = "credential_not_found" //nolint:gosec // an error code, not a secret
+	CodeRejectRevoked             = "reject-revoked"
+	CodeRejectExpired             = "reject-expired"
+	CodeRejectRetired             = "reject-retired"
+	CodeUnknownControlMessage     = "unknown_control_message"
+	CodeControlOperationFailed    = "control_operation_failed"
 )
 
 // Routes. Those that end in a slash are followed by an id.
@@ -61,6 +57,7 @@ const (
 	PathHostData    = "/v1/host/data/"
 	PathHealth      = "/health"
 	PathReady       = "/ready"
+	PathCellDead    = "/v1/admin/cell-dead" // from a director to a cell
 )
 
 // The only region names that Orca's apps parse.

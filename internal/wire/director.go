@@ -33,11 +33,7 @@ const (
 	OutcomeConclusive   = "conclusive"
 	OutcomeInconclusive = "inconclusive"
 
-	ReportStale        = "stale"
-	ReportExpired      = "expired"
-	ReportBasisChanged = "basis-changed"
-	ReportDuplicate    = "duplicate"
-	ReportAccepted     = "accepted"
+	ReportAccepted = "accepted"
 )
 
 // RegionCorrectionRequest asks for a measurement window, or reports in one. The

@@ -8,9 +8,7 @@ const (
 	MaxUserIDLength     = 256
 	MaxOriginLength     = 2048
 	MaxJWTLength        = 8192
-	MaxLeaseLength      = 8192
 	MaxRegionLength     = 128
-	MaxReasonLength     = 64
 	MaxUint             = 1<<53 - 1 // the largest integer that JavaScript holds exactly
 	MaxBodyBytes        = 4 << 10   // a director request
 	MaxControlToHost    = 64 << 10
