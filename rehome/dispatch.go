@@ -51,14 +51,20 @@ func NewDispatcher(store *Store, cfg DispatchConfig) *Dispatcher {
 	return &Dispatcher{store: store, cfg: cfg, queue: store.assignments.RehomeQueue()}
 }
 
-// Run polls until ctx ends.
+// Run polls until ctx ends. It logs an outage when it begins and when it is over.
 func (d *Dispatcher) Run(ctx context.Context) error {
-	for {
+	for failing := false; ; {
 		var p poll
-		if err := d.poll(ctx, &p); err != nil && ctx.Err() == nil {
+		err := d.poll(ctx, &p)
+		if err != nil && ctx.Err() == nil {
 			p.stoppedBy = DatabaseUnavailable
-			d.cfg.Log.Warn().Err(err).Msg("rehome poll failed")
+			if !failing {
+				d.cfg.Log.Warn().Err(err).Msg("rehome polls are failing")
+			}
+		} else if err == nil && failing {
+			d.cfg.Log.Info().Msg("rehome polls have recovered")
 		}
+		failing = err != nil
 		p.log(d.cfg.Log)
 		if !sleep(ctx, cmp.Or(p.rest, d.cfg.Poll)) {
 			return nil

@@ -1,6 +1,7 @@
 package rehome
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"maps"
@@ -191,5 +192,26 @@ func TestTheThirdFailureInARowPauses(t *testing.T) {
 	f.exec(`UPDATE relay_rehome_worker SET paused_until = now()`)
 	if p := f.poll(f.dispatcher(nil)); p.outcomes["committed"] == 0 {
 		t.Errorf("after the pause: %+v", p)
+	}
+}
+
+func TestAnOutageIsLoggedOnce(t *testing.T) {
+	f := newFleet(t)
+	db, _, metrics := f.remote()
+	d := f.dispatcher(nil)
+	d.store = NewStore(db, f.assignments)
+	lines := func(text string) int { return bytes.Count(f.logs.bytes(), []byte(text)) }
+	f.exec(`ALTER TABLE relay_rehome_worker RENAME TO away`)
+	ctx, stop := context.WithCancel(f.ctx)
+	defer stop()
+	var running errgroup.Group
+	running.Go(func() error { return d.Run(ctx) })
+	f.await("five failed polls", func() bool { return metrics.SQLFailures.Total() >= 5 })
+	f.exec(`ALTER TABLE away RENAME TO relay_rehome_worker`)
+	f.await("the recovery", func() bool { return lines("polls have recovered") > 0 })
+	stop()
+	f.check(running.Wait())
+	if lines("polls are failing") != 1 || lines("polls have recovered") != 1 {
+		t.Errorf("logged:\n%s", f.logs.bytes())
 	}
 }

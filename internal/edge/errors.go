@@ -22,6 +22,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"example.com/relay/internal/telemetry"
+	"example.com/relay/internal/wire"
 )
 
 // An Error is a refusal. It may be returned as a value or as a pointer.
@@ -105,6 +106,9 @@ func classify(err error, r *http.Request) (Error, zerolog.Level) {
 	}
 	routing, fromRouter := errors.AsType[*echo.HTTPError](err)
 	switch {
+	case expected && refusal.Code == wire.CodeDependencyUnavailable:
+		// Probes ask all day, and whatever is unwell has logged why.
+		return refusal, zerolog.DebugLevel
 	case expected && refusal.Status >= http.StatusInternalServerError:
 		return refusal, zerolog.WarnLevel
 	case expected:

@@ -194,6 +194,9 @@ func TestProbes(t *testing.T) {
 	}
 	check("/health", `200 {"ok":true,"connectionCapacityProtocol":2}`)
 	check("/ready", `503 {"error":"dependency_unavailable"}`)
+	if f.logged.count(`"level":"debug"`)+f.logged.count(`"severity":"DEBUG"`) != f.logged.count("\n") {
+		t.Errorf("an unready probe was logged above debug: %s", &f.logged.text)
+	}
 	ready = true
 	check("/ready", `200 {"ok":true}`)
 	check("/metrics", `404 {"error":"not_found"}`)
