@@ -88,6 +88,9 @@ func describeEvent(e feed.Event) string {
 		if d.Draining {
 			state = "draining"
 		}
+		if d.Held {
+			state += " and held"
+		}
 		return fmt.Sprintf("%s is %s, generation %d", e.CellID, state, d.Generation)
 	case feed.DeviceRevoked:
 		return fmt.Sprintf("device %s of host %s", d.DeviceID, e.HostID)

@@ -72,6 +72,7 @@ type Detail struct {
 	State      string `json:"state,omitempty"`
 	Generation int64  `json:"generation,omitempty"`
 	Draining   bool   `json:"draining,omitempty"`
+	Held       bool   `json:"held,omitempty"`
 
 	// DeviceRevoked
 	DeviceID string `json:"relayDeviceId,omitempty"`
