@@ -82,7 +82,9 @@ func (c *connectCmd) choose(con *console, remotes tunnel.Remotes) (string, error
 		if err != nil {
 			return "", usagef("pairing code: %w", err)
 		}
-		text = keytext.Decode(data)
+		if text = keytext.Decode(data); text == "" {
+			return "", usagef("pairing code: standard input is empty")
+		}
 	}
 	names, err := remotes.Names()
 	switch {
@@ -113,7 +115,7 @@ func (c *connectCmd) listen(ctx context.Context, last string) (*net.TCPListener,
 	}
 	listener, err := listen(ctx, "--local-port", local, "")
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; unless this tunnel is running already, choose another --local-port", err)
 	}
 	return listener.(*net.TCPListener), nil
 }

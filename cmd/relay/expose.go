@@ -15,12 +15,17 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"example.com/relay/client"
 	"example.com/relay/internal/display"
 	"example.com/relay/internal/process"
 	"example.com/relay/internal/tunnel"
 )
 
-const inviteWait = 15 * time.Second
+const (
+	inviteWait = 15 * time.Second
+	// exposeRetryMax brings this end back within the minute that a connector waits for it.
+	exposeRetryMax = 30 * time.Second
+)
 
 type stateFlags struct {
 	StateDir string `type:"path" placeholder:"DIR" help:"Where keys and pairings are kept (default: relay in the user's configuration folder)."`
@@ -118,7 +123,7 @@ func (c *exposeStartCmd) Run(ctx context.Context, con *console, expose *exposeCm
 	}
 	cfg := tunnel.ExposeConfig{
 		Target: net.JoinHostPort(cmp.Or(c.Port.host, "localhost"), c.Port.port), DirectorURL: t.URL,
-		Region: string(c.Region), HTTPClient: t.HTTP, Note: notes(con),
+		Region: string(c.Region), HTTPClient: t.HTTP, Timers: client.Timers{RetryMax: exposeRetryMax}, Note: notes(con),
 	}
 	if cfg.Tokens, err = c.SignIn.sources(t, func(string) string { return "relay-tunnel" }); err != nil {
 		return err

@@ -94,7 +94,7 @@ func explainCertificate(refusal *tls.CertificateVerificationError) Finding {
 // checkUpgrade dials as a device with a made-up credential. Any relay refuses
 // it, and the refusal shows that messages pass both ways.
 func (d *doctor) checkUpgrade(ctx context.Context, origin string) Finding {
-	const proxyFix = "Have the proxy use HTTP/1.1 and pass the Upgrade and Connection headers, with no buffering. See the nginx and Caddy snippets in docs/self-hosting.md."
+	const proxyFix = "Have the proxy use HTTP/1.1 and pass the Upgrade and Connection headers, with no buffering. See \"Behind a proxy\" in docs/self-hosting.md."
 	if origin == d.URL && d.health == nil {
 		return found(Skipped, "the relay was not reached")
 	}

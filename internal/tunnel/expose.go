@@ -105,7 +105,7 @@ func (e *Exposer) onEvent(event client.Event) {
 func (e *Exposer) Run(ctx context.Context) (err error) {
 	defer func() { err = errors.Join(err, e.lock.Release()) }()
 	if _, err := e.tokens(ctx, e.host.ID()); refusedForGood(err) {
-		return fmt.Errorf("the relay refused to sign this end in: %w", err)
+		return fmt.Errorf("the relay refused to sign this end in (%w): check its URL, and that `relay users keys` there lists this key", err)
 	}
 	var work sync.WaitGroup
 	defer work.Wait()
