@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [docker, browser]
+  build-tags: [acceptance, docker, browser]
   allow-parallel-runners: true
 
 linters:

@@ -14,7 +14,7 @@ export PATH := $(PATH):/usr/local/go/bin
 SHELL := /usr/bin/env sh
 
 .DEFAULT_GOAL := help
-.PHONY: help demo dev build test browser race fuzz bench bench-fleet lint fmt generate infra-check clean need-go need-postgres
+.PHONY: help demo dev build test browser acceptance dist deb race fuzz bench bench-fleet lint fmt generate infra-check clean need-go need-postgres
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,6 +28,12 @@ dev: need-postgres build ## Run a local fleet in .relay-dev until interrupted
 build: need-go ## Build bin/relay
 	go build -o bin/relay ./cmd/relay
 
+dist: need-go ## Build archives for Linux, macOS and Windows, .debs and checksums into dist/ (VERSION=v1.2.3 to stamp)
+	VERSION="$(VERSION)" packaging/dist.sh dist $(TARGETS)
+
+deb: ## Build only this machine's archive and .deb
+	@$(MAKE) --no-print-directory dist TARGETS="linux/$$(go env GOARCH)"
+
 test: need-postgres ## Run the tests on a real PostgreSQL (PKG=./rehome for one package, DOCKER=1 for a container)
 	$(WITH_PG) go test -count=1 $(TESTFLAGS) $(PKG)
 	$(if $(ALL_PKGS),$(WITH_PG) go -C bench test $(TESTFLAGS) ./...)
@@ -35,6 +41,10 @@ test: need-postgres ## Run the tests on a real PostgreSQL (PKG=./rehome for one 
 browser: need-postgres ## Run the tests that drive Chromium, installing it if it is missing
 	@scripts/need-chromium.sh
 	$(WITH_PG) go test -tags browser -run Browser $(TESTFLAGS) $(PKG)
+
+acceptance: need-postgres ## Test the tunnel, the packages, the proxies and completion as a user meets them (Debian or Ubuntu)
+	@scripts/need-acceptance.sh
+	$(WITH_PG) go test -tags acceptance -count=1 -timeout 20m $(TESTFLAGS) ./internal/acceptance
 
 race: need-postgres ## Run the tests under the race detector
 	$(WITH_PG) go test -race -count=1 -timeout 20m $(TESTFLAGS) $(PKG)
