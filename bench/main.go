@@ -19,6 +19,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"example.com/relay/bench/database"
 	"example.com/relay/bench/datapath"
 	"example.com/relay/bench/harness"
 )
@@ -31,13 +32,15 @@ type options struct {
 	Relay    string        `help:"The relay binary." default:"bin/relay" type:"existingfile"`
 	Out      string        `help:"Folder for results.md and results.svg." default:"bench/out" type:"path"`
 
-	IdleHosts int  `help:"Hosts in the idle rows." default:"8000"`
-	Profile   bool `help:"Also save CPU and heap profiles of the cell in the output folder."`
+	IdleHosts   int  `help:"Hosts in the idle rows." default:"8000"`
+	StoredHosts int  `help:"Hosts in the large fleets of the scale row. The small one has a tenth." default:"1000000"`
+	Profile     bool `help:"Also save CPU and heap profiles of the cell in the output folder."`
 }
 
 func suites(o options) []harness.Suite {
 	return []harness.Suite{
 		datapath.Suite(datapath.Config{IdleHosts: o.IdleHosts, Profile: o.Profile}),
+		database.Suite(database.Config{StoredHosts: o.StoredHosts}),
 	}
 }
 

@@ -34,10 +34,12 @@ type Config struct {
 
 	// Directors defaults to 1.
 	Directors int
-	// Cells defaults to us-1 and us-2 in RegionUS, and asia-1 in RegionAsia.
+	// Cells, if nil, is us-1 and us-2 in RegionUS, and asia-1 in RegionAsia.
 	Cells []CellSpec
 	// DatabaseDelay adds a round trip between a region's cells and the database.
 	DatabaseDelay map[string]time.Duration
+	// DirectorDelay does the same for the directors.
+	DirectorDelay time.Duration
 	// TLS serves HTTPS from a throw-away CA.
 	TLS bool
 	// Faults gives every node a DatabaseLink and a FrontLink.
@@ -53,7 +55,7 @@ func (c *Config) complete() error {
 		return errors.New("a local fleet needs the relay program and a directory")
 	}
 	c.Directors = max(c.Directors, 1)
-	if len(c.Cells) == 0 {
+	if c.Cells == nil {
 		c.Cells = []CellSpec{{"us-1", RegionUS}, {"us-2", RegionUS}, {"asia-1", RegionAsia}}
 	}
 	var regions []string

@@ -79,6 +79,9 @@ func (f *Fleet) prepare(ctx context.Context, n *Node, listen string) (err error)
 // linkToDatabase returns the URL by which the node reaches PostgreSQL.
 func (f *Fleet) linkToDatabase(n *Node) (databaseURL string, err error) {
 	delay := f.cfg.DatabaseDelay[n.Region]
+	if n.Region == "" {
+		delay = f.cfg.DirectorDelay
+	}
 	switch {
 	case f.cfg.Faults:
 		n.DatabaseLink, databaseURL, err = faultproxy.ListenPostgres(f.Postgres.URL())

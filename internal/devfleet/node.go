@@ -31,7 +31,7 @@ type Node struct {
 	LogFile    string
 
 	// DatabaseLink carries the node's traffic to PostgreSQL. It is nil unless
-	// Config.Faults is set or the node's region has a delay.
+	// Config.Faults is set or the node has a delay.
 	DatabaseLink *faultproxy.Proxy
 	// FrontLink carries everything sent to URL. It is nil unless Config.Faults is set.
 	FrontLink *faultproxy.Proxy
