@@ -16,11 +16,8 @@ import (
 	"example.com/relay/rehome"
 )
 
-const (
-	cellDeadPath = "/v1/admin/cell-dead"
-	// Long enough to cover any clock skew at which the fleet still works.
-	callTokenLife = 5 * time.Minute
-)
+// callTokenLife covers any clock skew at which the fleet still works.
+const callTokenLife = 5 * time.Minute
 
 // cellClient makes a director's calls to cells.
 type cellClient struct {
@@ -48,7 +45,7 @@ func (c *cellClient) tellDead(ctx context.Context, cell assignment.Cell) error {
 		CellID assignment.CellID `json:"cellId"`
 	}{CellID: cell.ID})
 	if err == nil {
-		_, err = c.call(ctx, c.cfg.ProbeTimeout, cell.Origin+cellDeadPath, body)
+		_, err = c.call(ctx, c.cfg.ProbeTimeout, cell.Origin+wire.PathCellDead, body)
 	}
 	return err
 }

@@ -2,8 +2,6 @@ package director
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,8 +15,6 @@ const (
 	periodsPerRound       = 6 // between routine probes of a cell
 	periodsPerRecheck     = 2 // between probes of a doubtful cell, or for assigns
 	periodsUntilUnhealthy = 6 // of failing verdicts, before the director is unready
-
-	maxHeldAssigns = 20_000
 )
 
 // verdict is the inventory as one Judge call left it.
@@ -36,6 +32,7 @@ type link struct {
 	probedAt time.Time
 	askedAt  time.Time // of the last probe on behalf of an assign
 	lost     bool      // the last probe failed
+	untold   bool      // the last dead-cell notice failed
 	// unreported is set from a probe's end until a verdict has taken it in, and
 	// news if it differs from the probe before.
 	unreported, news bool
@@ -174,9 +171,7 @@ func (m *monitor) probe(ctx context.Context, cell assignment.Cell) {
 	err := m.client.probe(ctx, cell)
 	if err == nil && cell.Dead && cell.Late {
 		// It has lost only the database, and would keep its hosts while refusing their devices.
-		if err := m.client.tellDead(ctx, cell); err != nil && ctx.Err() == nil {
-			m.cfg.Log.Warn().Err(err).Str("deadCellId", string(cell.ID)).Msg("dead cell could not be told")
-		}
+		m.tellDead(ctx, cell)
 	}
 	changed := m.endProbe(cell.ID, err != nil)
 	if changed && err != nil && ctx.Err() == nil {
@@ -190,6 +185,19 @@ func (m *monitor) probe(ctx context.Context, cell assignment.Cell) {
 	}
 }
 
+// tellDead logs only the first of a run of failures, since every probe repeats it.
+func (m *monitor) tellDead(ctx context.Context, cell assignment.Cell) {
+	err := m.client.tellDead(ctx, cell)
+	m.mu.Lock()
+	l := m.linkLocked(cell.ID)
+	first := err != nil && !l.untold
+	l.untold = err != nil
+	m.mu.Unlock()
+	if first && ctx.Err() == nil {
+		m.cfg.Log.Warn().Err(err).Str("deadCellId", string(cell.ID)).Msg("dead cell could not be told")
+	}
+}
+
 func (m *monitor) endProbe(id assignment.CellID, lost bool) (changed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -199,65 +207,4 @@ func (m *monitor) endProbe(id assignment.CellID, lost bool) (changed bool) {
 	close(l.probing)
 	l.probing = nil
 	return changed
-}
-
-// probeForAssign has the cell probed, unless that was done just now, and reports
-// whether this director can reach it.
-func (m *monitor) probeForAssign(ctx context.Context, cell assignment.Cell) (reached bool) {
-	m.mu.Lock()
-	l := m.linkLocked(cell.ID)
-	start := l.probing == nil && time.Since(l.askedAt) >= periodsPerRecheck*m.period
-	if start {
-		l.probing, l.probedAt, l.askedAt = make(chan struct{}), time.Now(), time.Now()
-	}
-	probing, lost := l.probing, l.lost
-	m.mu.Unlock()
-	if start {
-		select {
-		case m.asks <- cell:
-		case <-ctx.Done():
-			m.endProbe(cell.ID, lost)
-		}
-	}
-	// On a link that is known to be bad, the probe would only add its timeout.
-	if probing == nil || lost {
-		return !lost
-	}
-	select {
-	case <-probing:
-	case <-ctx.Done():
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return !l.lost
-}
-
-// vet keeps a host from being sent back to a cell that is about to be marked
-// dead. A host whose seat is connected is asking because it lost its control,
-// and is often the first to know.
-func (m *monitor) vet(ctx context.Context, cell assignment.Cell, connected bool) (assignment.Cell, error) {
-	if !connected && !cell.Suspect {
-		return cell, nil
-	}
-	undecided := fmt.Errorf("no verdict on suspect cell %s: %w", cell.ID, assignment.ErrNoLiveCell)
-	ctx, cancel := context.WithTimeoutCause(ctx, m.cfg.VerdictWait, undecided)
-	defer cancel()
-	if m.probeForAssign(ctx, cell) && !cell.Suspect {
-		return cell, nil
-	}
-	defer m.held.Add(-1)
-	if m.held.Add(1) > maxHeldAssigns {
-		return cell, errors.New("too many assigns await a verdict")
-	}
-	for since := time.Now(); ; {
-		v := m.latest()
-		if now, found := v.cells.Find(cell.ID); v.begun.After(since) && found && (now.Dead || !now.Suspect) {
-			return now, nil
-		}
-		select {
-		case <-v.superseded:
-		case <-ctx.Done():
-			return cell, context.Cause(ctx)
-		}
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -20,6 +21,8 @@ func (d *Director) connect(c echo.Context) error {
 	switch {
 	case r.URL.RawQuery != "" || r.URL.ForceQuery:
 		return d.refuseUpgrade(c, http.StatusBadRequest, "query_string")
+	case strings.Contains(hostID, "/"):
+		return echo.ErrNotFound
 	case !wire.ValidHostID(hostID):
 		return d.refuseUpgrade(c, http.StatusTooManyRequests, "malformed_id")
 	}

@@ -275,7 +275,7 @@ func TestConformanceRefusedUpgrades(t *testing.T) {
 	}
 	want(400, d.JWT, cellURL+"/v1/host/control?a=1", cellURL+"/v1/host/data/c?a", cellURL+connect+"?a", directorURL+connect+"?a")
 	want(401, "", cellURL+"/v1/host/control")
-	want(404, d.JWT, cellURL+"/v1/host", cellURL+connect+"/more", directorURL+"/v2", directorURL+"/v1/host/control", directorURL+"/v1/host/data/c")
+	want(404, d.JWT, cellURL+"/v1/host", cellURL+connect+"/more", directorURL+connect+"/more", directorURL+"/v2", directorURL+"/v1/host/control", directorURL+"/v1/host/data/c")
 	want(429, "", cellURL+"/v1/connect/short", directorURL+"/v1/connect/short", cellURL+"/v1/host/data/"+strings.Repeat("c", 129))
 	d.Connect()
 	want(503, newDesk(t, d.fleet, d.App).JWT, cellURL+"/v1/host/control", cellURL+connect)
