@@ -75,7 +75,10 @@ func (s *stage) startFleet(ctx context.Context, owner *closers, secure bool) (*f
 		}
 		f.trust = clientTLS(roots)
 	}
-	f.http = &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: f.trust, MaxIdleConnsPerHost: 32}}
+	// The transport dials spares, and the director closes one that is unused for
+	// 5 s. A request must not race with that.
+	transport := &http.Transport{TLSClientConfig: f.trust, MaxIdleConnsPerHost: 32, IdleConnTimeout: time.Second}
+	f.http = &http.Client{Timeout: time.Minute, Transport: transport}
 	owner.add(f.http.CloseIdleConnections)
 	return f, nil
 }
