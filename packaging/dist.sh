@@ -57,6 +57,8 @@ deb() { # ARCH BINARY
 
 	# Debian sorts ~ before a release, as semantic versions do with -.
 	deb_version=$(echo "$version" | tr - '~')
+	printf 'relay (%s) unstable; urgency=medium\n\n  * The git history lists the changes.\n\n -- %s  %s\n' "$deb_version" \
+		"$(sed -n 's/^Maintainer: //p' packaging/deb/control)" "$(date -R)" | gzip -9n >"$doc/changelog.gz"
 	size=$(du -sk "$root" | cut -f 1)
 	install -D -m 755 -t "$root/DEBIAN" packaging/deb/postinst packaging/deb/prerm packaging/deb/postrm
 	install -m 644 packaging/deb/conffiles "$root/DEBIAN"
