@@ -129,7 +129,7 @@ func (n *Node) migrate(ctx context.Context) error {
 // mayComeUp tells a server that is not there yet from one that refuses us.
 func mayComeUp(err error) bool {
 	if _, connecting := errors.AsType[*pgconn.ConnectError](err); !connecting {
-		return errors.Is(err, context.DeadlineExceeded)
+		return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, pg.ErrOutcomeUnknown) || pgconn.SafeToRetry(err)
 	}
 	refusal, refused := errors.AsType[*pgconn.PgError](err)
 	return !refused || strings.HasPrefix(refusal.Code, "57") || strings.HasPrefix(refusal.Code, "53")
