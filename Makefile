@@ -14,7 +14,7 @@ export PATH := $(PATH):/usr/local/go/bin
 SHELL := /usr/bin/env sh
 
 .DEFAULT_GOAL := help
-.PHONY: help demo dev build test browser acceptance dist deb race fuzz bench bench-fleet lint fmt generate infra-check clean need-go need-postgres
+.PHONY: help demo dev build test test-postgres faults schema-dump browser acceptance dist deb race fuzz bench bench-fleet lint fmt generate infra-check clean need-go need-postgres
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,6 +37,20 @@ deb: ## Build only this machine's archive and .deb
 test: need-postgres ## Run the tests on a real PostgreSQL (PKG=./rehome for one package, DOCKER=1 for a container)
 	$(WITH_PG) go test -count=1 $(TESTFLAGS) $(PKG)
 	$(if $(ALL_PKGS),$(WITH_PG) go -C bench test $(TESTFLAGS) ./...)
+
+STORES := ./assignment ./rehome ./census ./internal/pg ./internal/credential ./internal/feed ./internal/signin ./internal/faults
+test-postgres: need-postgres ## Run the stores' tests on this machine's PostgreSQL, then on conda-forge's newest
+	$(WITH_PG) go test -count=1 $(TESTFLAGS) $(STORES)
+	newest=$$(scripts/newest-postgres.sh) && RELAY_TEST_DATABASE_URL= RELAY_POSTGRES_BIN=$$newest \
+		go run ./internal/pgtest/withpg go test -count=1 $(TESTFLAGS) $(STORES)
+
+faults: need-postgres ## Run the failure cases at full size and the chaos run, in about 15 minutes (CASES=F6,chaos SEED=7)
+	@case "$(CASES)" in ""|*[Ff]7*) scripts/need-pgbouncer.sh ;; esac
+	@$(WITH_PG) go run ./internal/faults/run -cases "$(CASES)" \
+		$(if $(SEED),-seed $(SEED)) $(if $(HOSTS),-hosts $(HOSTS)) $(if $(LENGTH),-length $(LENGTH))
+
+schema-dump: need-postgres ## Keep a dump of the current schema with data, for later releases to migrate
+	go test -count=1 -run TestDumpsOfEarlierSchemas ./internal/faults -schema.write
 
 browser: need-postgres ## Run the tests that drive Chromium, installing it if it is missing
 	@scripts/need-chromium.sh

@@ -1,0 +1,59 @@
+//go:build unix
+
+package faults
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"example.com/relay/client"
+	"example.com/relay/internal/wire"
+)
+
+func TestTheLedgerTellsBreachesFromFaults(t *testing.T) {
+	t.Parallel()
+	assigned := func(l *ledger, cell string, epoch int64) {
+		l.hostSaw("h", client.Event{Kind: client.EventAssigned, Placement: client.Placement{CellURL: cell, Epoch: epoch}})
+	}
+	deliver := func(l *ledger, from stream, numbers ...int) {
+		in := stream{host: "h", device: "d"}
+		for _, from.next = range numbers {
+			kind, data := from.take()
+			in.check(l, kind, data)
+		}
+	}
+	own, secret := stream{host: "h", device: "d"}, wire.NewToken()
+	for name, c := range map[string]struct {
+		see  func(*ledger)
+		want rule
+	}{
+		"a bad day": {func(l *ledger) {
+			assigned(l, "a", 1)
+			assigned(l, "b", 2)
+			deliver(l, own, 0, 1, 2)
+			l.refused("h", fmt.Errorf("%w; then %w", io.EOF, &client.HTTPError{Status: 503, Code: "down", RetryAfter: time.Second}))
+			l.refused("h", &client.CloseError{Code: client.CloseLimit})
+			l.readLog("a", `{"event":"orca_relay_runtime_metrics"}`)
+		}, ""},
+		"a lower epoch":       {func(l *ledger) { assigned(l, "b", 2); assigned(l, "a", 1) }, epochsRise},
+		"one epoch twice":     {func(l *ledger) { assigned(l, "a", 1); assigned(l, "b", 1) }, epochsRise},
+		"a lost message":      {func(l *ledger) { deliver(l, own, 0, 2) }, messagesIntact},
+		"a repeated message":  {func(l *ledger) { deliver(l, own, 0, 0) }, messagesIntact},
+		"another host's":      {func(l *ledger) { deliver(l, stream{host: "g", device: "d"}, 0) }, messagesIntact},
+		"a 401":               {func(l *ledger) { l.refused("h", &client.HTTPError{Status: 401}) }, faultsRetryable},
+		"no Retry-After":      {func(l *ledger) { l.refused("h", &client.HTTPError{Status: 503, Code: "down"}) }, faultsRetryable},
+		"a token in the logs": {func(l *ledger) { l.keepSecret(secret); l.readLog("a", `{"t":"`+secret+`"}`) }, logsKeepSecrets},
+		"a 4401 behind a 4409": {func(l *ledger) {
+			l.refused("d", fmt.Errorf("%w; then %w", &client.CloseError{Code: 4409}, &client.CloseError{Code: 4401}))
+		}, faultsRetryable},
+	} {
+		l := newLedger()
+		c.see(l)
+		if got := l.verdict(); (got == nil) != (c.want == "") || got != nil && !strings.Contains(got.Error(), string(c.want)) {
+			t.Errorf("%s: verdict %v, want %q", name, got, c.want)
+		}
+	}
+}
