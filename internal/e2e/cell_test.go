@@ -38,6 +38,7 @@ func startCells(t *testing.T, edit func(*node.Config), specs ...fleettest.CellSp
 			}
 		}
 	}})
+	f.CheckAftermath()
 	return cellRig{Fleet: f, t: t, cell: f.Cells[0], m: f.Cells[0].Metrics}
 }
 

@@ -26,6 +26,7 @@ type operated struct {
 func startOperated(t *testing.T, edit func(*node.Config), cells ...fleettest.CellSpec) operated {
 	t.Helper()
 	f := fleettest.Start(t, fleettest.Options{Cells: cells, Directors: 2, Edit: edit})
+	f.CheckAftermath()
 	directors := []string{f.Directors[0].URL, f.Directors[1].URL}
 	return operated{f, newCrowd(t, directors, f.Tokens(fleettest.User), fleettest.QuickTimers), t}
 }

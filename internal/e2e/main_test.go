@@ -3,9 +3,22 @@
 package e2e
 
 import (
+	"fmt"
+	"net/http"
+	"os"
 	"testing"
+
+	"go.uber.org/goleak"
 
 	"example.com/relay/internal/pgtest"
 )
 
-func TestMain(m *testing.M) { pgtest.Main(m) }
+func TestMain(m *testing.M) {
+	code := pgtest.Run(m)
+	http.DefaultClient.CloseIdleConnections()
+	if leak := goleak.Find(); code == 0 && leak != nil {
+		fmt.Fprintln(os.Stderr, leak)
+		code = 1
+	}
+	os.Exit(code)
+}
