@@ -1,16 +1,21 @@
 package client
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"testing"
 	"time"
 
 	"github.com/coder/websocket"
+
+	"example.com/relay/internal/wire"
 )
 
 func stubConn(t *testing.T) (*Conn, *stubSocket) {
@@ -103,4 +108,44 @@ func TestWriteKeepsWithinWhatAHostAccepts(t *testing.T) {
 	if _, err := conn.Read(got); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("Read after Close = %v", err)
 	}
+}
+
+func TestAMessageCutShortIsNeverDelivered(t *testing.T) {
+	t.Parallel()
+	for name, sent := range map[string]string{
+		"between fragments":  "\x02\x02ab",
+		"before the payload": "\x82\x04",
+		"within the payload": "\x82\x04ab",
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			tap := &hijackTap{ResponseWriter: w}
+			if ws, err := websocket.Accept(tap, r, nil); err == nil {
+				_, _, _ = ws.Read(r.Context())
+				_, _ = io.WriteString(tap.conn, sent)
+				_ = ws.CloseNow()
+			}
+		}))
+		defer server.Close()
+		ws, err := dial(t.Context(), server.Client(), server.URL, nil, wire.Pong{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		conn := newConn(ws, MaxMessage)
+		go conn.readLoop()
+		if _, data, err := conn.ReadMessage(t.Context()); !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Errorf("cut %s: read %q, %v", name, data, err)
+		}
+		conn.abort()
+	}
+}
+
+// hijackTap keeps the connection that an upgrade takes.
+type hijackTap struct {
+	http.ResponseWriter
+	conn net.Conn
+}
+
+func (h *hijackTap) Hijack() (conn net.Conn, buffers *bufio.ReadWriter, err error) {
+	h.conn, buffers, err = http.NewResponseController(h.ResponseWriter).Hijack()
+	return h.conn, buffers, err
 }

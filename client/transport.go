@@ -92,7 +92,12 @@ func (e unreachableError) Unwrap() error { return e.error }
 
 // dial opens a WebSocket and sends its first message.
 func dial(ctx context.Context, c *http.Client, url string, header http.Header, first wire.Message) (*websocket.Conn, error) {
-	ws, response, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: c, HTTPHeader: header}) //nolint:bodyclose // the library owns the body
+	strict := *c
+	strict.Transport = noQuietEnd{c.Transport}
+	if c.Transport == nil {
+		strict.Transport = noQuietEnd{http.DefaultTransport}
+	}
+	ws, response, err := websocket.Dial(ctx, url, &websocket.DialOptions{HTTPClient: &strict, HTTPHeader: header}) //nolint:bodyclose // the library owns the body
 	if err != nil {
 		if response != nil && response.StatusCode != http.StatusSwitchingProtocols {
 			err = &HTTPError{Status: response.StatusCode}
@@ -105,6 +110,31 @@ func dial(ctx context.Context, c *http.Client, url string, header http.Header, f
 		return nil, err
 	}
 	return ws, nil
+}
+
+// noQuietEnd makes the end of an upgraded connection an io.ErrUnexpectedEOF. The
+// WebSocket library takes an io.EOF within a message for the end of that message,
+// and would deliver its first part as the whole.
+type noQuietEnd struct{ http.RoundTripper }
+
+func (t noQuietEnd) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := t.RoundTripper.RoundTrip(r)
+	if err == nil && response.StatusCode == http.StatusSwitchingProtocols {
+		if stream, ok := response.Body.(io.ReadWriteCloser); ok {
+			response.Body = upgraded{stream}
+		}
+	}
+	return response, err
+}
+
+type upgraded struct{ io.ReadWriteCloser }
+
+func (u upgraded) Read(p []byte) (int, error) {
+	n, err := u.ReadWriteCloser.Read(p)
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
 }
 
 func send(ctx context.Context, ws *websocket.Conn, m wire.Message) error {
@@ -150,7 +180,7 @@ func socketError(err error) error {
 	if closed, ok := errors.AsType[websocket.CloseError](err); ok {
 		return &CloseError{Code: int(closed.Code), Reason: closed.Reason}
 	}
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("connection lost: %w", io.ErrUnexpectedEOF)
 	}
 	return err
