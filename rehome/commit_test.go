@@ -99,10 +99,11 @@ func TestAStallAtAnyByteHoldsNoLock(t *testing.T) {
 		trap := proxy.Stall("relay_held(", offset)
 		result := f.start(db, req)
 		<-trap.Reached()
-		if locked := f.locked(); len(locked) > 0 || f.current(req.Host()).Epoch != 1 {
+		locked, epoch := f.locked(), f.current(req.Host()).Epoch
+		trap.Release() // before any failure, or closing the pool would wait for the flight
+		if len(locked) > 0 || epoch != 1 {
 			t.Fatalf("stalled at byte %d of %d, the transaction has begun and holds %v", offset, size, locked)
 		}
-		trap.Release()
 		if got := result(); got != committed {
 			t.Fatalf("after a stall at byte %d: %+v", offset, got)
 		}
