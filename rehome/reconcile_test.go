@@ -44,10 +44,15 @@ func TestALateCommitCannotLand(t *testing.T) {
 	}
 
 	// The session is unchanged, so only the fence number can stop it now.
+	// Its backend exits once it has run what it was sent.
+	backends := func() []int32 {
+		return value[[]int32](f, `SELECT array_agg(pid) FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'`)
+	}
+	before := backends()
 	trap.Release()
 	f.await("the late commit to run", func() bool {
-		return value[bool](f, `SELECT sessions > 0 AND xact_rollback > 0 FROM pg_stat_database WHERE datname = current_database()`) ||
-			f.current(req.Host()).Epoch != 1
+		now := backends()
+		return slices.ContainsFunc(before, func(pid int32) bool { return !slices.Contains(now, pid) })
 	})
 	f.wantState(state)
 	f.want(db, req, committed)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"example.com/relay/assignment"
+	"example.com/relay/rehome"
 )
 
 func (c *runningCell) drainInBackground() <-chan struct{} {
@@ -103,6 +104,10 @@ func TestOperatorsDrainServesAHostUntilItsMoveStarts(t *testing.T) {
 	r.must(r.store.DrainCell(t.Context(), assignment.Drain{Cell: "a", Grace: 300 * time.Millisecond}))
 	r.eventually("the cell has heard", c.draining.Load)
 	control := h.Connect()
+	attempt := rehome.Attempt{UserID: h.UserID, RelayHostID: h.HostID, SourceAssignmentEpoch: h.Epoch, SourceGeneration: h.Generation}
+	if _, answer := c.startAttempt(rehome.Request{Attempt: attempt}); answer.Outcome != rehome.Stale {
+		t.Errorf("a rehome off a draining cell got %+v, want stale", answer)
+	}
 	resume := control.Pair("phone")
 	splice := control.Splice(resume)
 
