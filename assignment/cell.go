@@ -42,7 +42,7 @@ const (
 		VALUES ($1, $2, $3, $4, now(), now(), now())
 		ON CONFLICT (cell_id) DO UPDATE SET
 			incarnation = excluded.incarnation, period = excluded.period, hard_cap = excluded.hard_cap,
-			started_at = now(), beat_at = now(), ready = false, connections = 0, controls = 0, splices = 0`
+			started_at = now(), beat_at = now(), ready = false, connections = 0, controls = 0, splices = 0, inherited = true`
 
 	insertHealthSQL = `INSERT INTO relay_cell_health (cell_id) VALUES ($1) ON CONFLICT DO NOTHING`
 

@@ -2,6 +2,7 @@ package assignment_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 
 	"example.com/relay/assignment"
@@ -14,26 +15,56 @@ const rowsReadSQL = `
 	SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class
 	WHERE relname ~ '^relay_(assignments|seats|move)'`
 
-// counting returns a store that adds the rows that each flight reads to reads, by name.
-func (f *fleet) counting(reads map[string]int64) *assignment.Store {
+// measuring returns a store that keeps in reads, by name, the most that a flight
+// has added to a counter.
+func (f *fleet) measuring(counterSQL string, reads map[string]int64) *assignment.Store {
 	return f.on(senderFunc(func(ctx context.Context, next *pg.Flight) error {
 		var before, after int64
 		counted := pg.NewFlight(next.Name(), next.Lane())
-		counted.Query(pg.Into(&before), rowsReadSQL)
+		counted.Query(pg.Into(&before), counterSQL)
 		for _, s := range next.Statements() {
 			counted.Query(s.OnRow, s.SQL, s.Args...)
 		}
-		counted.Query(pg.Into(&after), rowsReadSQL)
+		counted.Query(pg.Into(&after), counterSQL)
 		err := f.db.DB.Send(ctx, counted)
 		reads[next.Name()] = max(reads[next.Name()], after-before)
 		return err
 	}))
 }
 
+// keepPlansForTinyTables has the functions settle on their plans while the tables
+// are nearly empty. The pool hands out its last connection again.
+func (f *fleet) keepPlansForTinyTables() {
+	f.start("first", "europe", 100)
+	_, err := f.db.Conn(f.t).Exec(f.ctx, `VACUUM ANALYZE`)
+	f.must(err)
+	for i := range 10 {
+		f.connect(host(1000+i), "europe")
+		f.assign(host(1000+i), "europe")
+	}
+}
+
+func TestIdleSweepDoesNotVisitEachCell(t *testing.T) {
+	t.Parallel()
+	const cells = 12
+	f := newFleet(t)
+	for i := range cells {
+		f.start(assignment.CellID(fmt.Sprint("cell-", i)), "us", 10)
+	}
+	f.wait(2 * pendingSeat)
+	f.sweepSeats(everything)
+
+	const probesSQL = `SELECT sum(pg_stat_get_xact_numscans(indexrelid))::bigint FROM pg_index WHERE indrelid = 'relay_seats'::regclass`
+	probes := map[string]int64{}
+	f.Store = f.measuring(probesSQL, probes)
+	f.sweepSeats(everything)
+	equal(f, "probes of the seats' indexes", probes["rank-backlogs"], 1)
+}
+
 func TestRowsReadDoNotGrowWithTheTables(t *testing.T) {
 	t.Parallel()
 	const stored, batch = 5000, 50
-	for _, statistics := range []string{"missing", "stale", "fresh"} {
+	for _, statistics := range []string{"missing", "stale", "fresh", "of tiny tables"} {
 		t.Run("statistics "+statistics, func(t *testing.T) {
 			t.Parallel()
 			f := newFleet(t)
@@ -41,6 +72,9 @@ func TestRowsReadDoNotGrowWithTheTables(t *testing.T) {
 				f.start("old", "europe", stored)
 				f.fill("old", stored)
 				f.exec(`ANALYZE`)
+			}
+			if statistics == "of tiny tables" {
+				f.keepPlansForTinyTables()
 			}
 			f.start("big", "us", 2*stored)
 			f.backlog("big", stored)
@@ -51,7 +85,7 @@ func TestRowsReadDoNotGrowWithTheTables(t *testing.T) {
 				f.exec(`ANALYZE`)
 			}
 			reads := map[string]int64{}
-			f.Store = f.counting(reads)
+			f.Store = f.measuring(rowsReadSQL, reads)
 
 			f.release(f.connect(host(1), "us"))
 			f.assign(host(1), "us")
@@ -70,6 +104,10 @@ func TestRowsReadDoNotGrowWithTheTables(t *testing.T) {
 			f.must(f.StartMove(f.ctx, later[0].Move))
 			_, err := f.ReadHosts(f.ctx, "big", hosts)
 			f.must(err)
+			found, err := f.FindHosts(f.ctx, assignment.Host{HostID: filled("big", stored).HostID}, "", batch)
+			if err != nil || len(found) == 0 {
+				t.Fatalf("FindHosts by id alone = %v, %v", found, err)
+			}
 			_, err = f.ReleaseSeats(f.ctx, "big", f.process("big").Incarnation, releases)
 			f.must(err)
 			f.drain(assignment.Drain{Cell: "small"})

@@ -52,18 +52,9 @@ type location struct {
 }
 
 const (
-	locateSQL = `
-		SELECT a.cell_id, a.epoch, s.cell_id IS NOT NULL, s.claim IS NOT NULL, now() - a.seated_at > $3::interval
-		FROM relay_assignments a LEFT JOIN relay_seats s USING (user_id, host_id, cell_id)
-		WHERE a.user_id = $1 AND a.host_id = $2`
+	locateSQL = `SELECT cell, current_epoch, seated, connected, since_seated > $3::interval FROM relay_locate($1, $2)`
 
-	insertAssignmentSQL = `
-		WITH inserted AS (
-			INSERT INTO relay_assignments (user_id, host_id, cell_id, epoch, reason, wanted_region, wanted_at)
-			VALUES ($1, $2, $3, 1, $4, nullif($5, ''), now())
-			ON CONFLICT DO NOTHING RETURNING 1
-		)
-		SELECT relay_require(count(*) = 1, $6) FROM inserted`
+	insertAssignmentSQL = `SELECT relay_require(relay_add_host($1, $2, $3, $4, nullif($5, '')), $6)`
 
 	requireUnseatedSQL = `
 		SELECT relay_require(a.epoch = $3 AND (s.cell_id IS NULL OR h.dead_at IS NOT NULL), $4)

@@ -134,7 +134,8 @@ const findHostsSQL = `
 	FROM relay_assignments a
 	LEFT JOIN relay_seats s USING (user_id, host_id, cell_id)
 	LEFT JOIN relay_cell_heartbeats b USING (cell_id)
-	WHERE ($1 = '' OR a.user_id = $1) AND ($2 = '' OR a.host_id = $2) AND ($3 = '' OR s.cell_id COLLATE "C" = $3)
+	WHERE ($1 = '' OR a.user_id = $1) AND ($2 = '' OR a.host_id COLLATE "POSIX" = $2)
+		AND ($3 = '' OR s.cell_id COLLATE "C" = $3)
 	ORDER BY a.user_id, a.host_id LIMIT $4`
 
 // FindHosts lists up to limit hosts. Each of match's fields, and the cell on
@@ -142,6 +143,7 @@ const findHostsSQL = `
 func (s *Store) FindHosts(ctx context.Context, match Host, cell CellID, limit int) ([]Whereabouts, error) {
 	var hosts []Whereabouts
 	f := pg.NewFlight("find-hosts", pg.Request)
+	f.Exec(byIndexSQL)
 	f.Query(collect(&hosts, func(w *Whereabouts) []any {
 		return []any{&w.Host.UserID, &w.Host.HostID, &w.Cell, &w.Epoch, &w.Reason, &w.AssignedAt, &w.Seat, &w.Rehomable, &w.WantedRegion}
 	}), findHostsSQL, match.UserID, match.HostID, cell, limit)

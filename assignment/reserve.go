@@ -36,36 +36,27 @@ const (
 			'targetCellId', $3::text, 'epoch', changed.epoch, 'reason', $6::text, 'graceMs', $7::bigint))
 		FROM old, changed`
 
-	// A host that returns to a cell before its old seat is freed takes that
-	// seat again. relay.seats tells the reservation how many were added.
-	grantSeatSQL = `
-		WITH granted AS (
-			INSERT INTO relay_seats (user_id, host_id, cell_id, lapses_at) VALUES ($1, $2, $3, now() + $4::interval)
-			ON CONFLICT (user_id, host_id, cell_id) DO UPDATE
-				SET lapses_at = excluded.lapses_at, incarnation = NULL, claim = NULL
-		)
-		SELECT set_config('relay.seats', (1 - count(*))::text, true)
-		FROM relay_seats WHERE user_id = $1 AND host_id = $2 AND cell_id = $3`
+	// relay.seats tells the reservation how many seats were added.
+	grantSeatSQL = `SELECT set_config('relay.seats', relay_grant_seat($1, $2, $3, $4)::text, true)`
 
 	// The cell and admission rows are locked and re-checked together: a plain
 	// UPDATE that waited behind an admission change would still reserve.
 	reserveLockSQL = `
 		WITH target AS (
 			SELECT c.cell_id
-			FROM relay_cells c
-			JOIN relay_cell_admission a USING (cell_id)
-			JOIN relay_cell_heartbeats b USING (cell_id)
+			FROM relay_cells c JOIN relay_cell_admission a USING (cell_id)
 			WHERE c.cell_id = $1 AND c.enabled AND a.state = ANY ($2::text[]) AND a.drain_started_at IS NULL
 				AND c.reserved + current_setting('relay.seats')::integer <= c.capacity
-				AND c.reserved + greatest(b.connections - b.controls, 0) < b.hard_cap - $3::integer
+				AND c.reserved < (SELECT hard_cap - greatest(connections - controls, 0) - $3::integer
+					FROM relay_cell_heartbeats WHERE cell_id = $1)
 			FOR UPDATE OF c, a`
 	reserveUpdateSQL = `
 		), reservation AS (
 			UPDATE relay_cells c SET reserved = c.reserved + current_setting('relay.seats')::integer
-			FROM target WHERE c.cell_id = target.cell_id
+			WHERE c.cell_id = $1 AND EXISTS (SELECT FROM target)
 			RETURNING clock_timestamp() AS locked_at
 		)
-		SELECT relay_held(max(locked_at), $4) FROM reservation`
+		SELECT relay_held((SELECT locked_at FROM reservation), $4)`
 
 	reserveSQL       = reserveLockSQL + reserveUpdateSQL
 	reserveNowaitSQL = reserveLockSQL + ` NOWAIT` + reserveUpdateSQL

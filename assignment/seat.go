@@ -25,12 +25,6 @@ type Claim struct {
 }
 
 const (
-	requireAssignedSQL = `
-		SELECT relay_require(EXISTS (
-				SELECT FROM relay_assignments WHERE user_id = $1 AND host_id = $2 AND cell_id = $3 AND epoch = $4
-					AND (released_by = $5 AND released_claim >= $8) IS NOT TRUE), $6),
-			relay_require(EXISTS (SELECT FROM relay_cell_heartbeats WHERE cell_id = $3 AND incarnation = $5), $7)`
-
 	// Another claim may have made the seat since this one found none.
 	retakeSeatSQL = `
 		WITH added AS (
@@ -39,23 +33,9 @@ const (
 		)
 		SELECT set_config('relay.seats', count(*)::text, true) FROM added`
 
-	// A claim that arrives after a later one changes nothing.
 	claimSeatSQL = `
-		WITH claimed AS (
-			UPDATE relay_seats SET
-				lapses_at = NULL, incarnation = $4, claim = $5, generation = $6, rehomable = $7, claimed_at = now()
-			WHERE user_id = $1 AND host_id = $2 AND cell_id = $3 AND (incarnation = $4 AND claim > $5) IS NOT TRUE
-		)
-		SELECT relay_require(EXISTS (SELECT FROM relay_seats WHERE user_id = $1 AND host_id = $2 AND cell_id = $3), $8)`
-
-	registerMoveSQL = `
-		UPDATE relay_moves SET state = 'registered', entered_at = now()
-		WHERE user_id = $1 AND host_id = $2 AND state = 'registering'`
-
-	completeMoveSQL = `
-		SELECT relay_end_move(user_id, host_id, 'completed', NULL) FROM relay_moves m
-		WHERE user_id = $1 AND host_id = $2 AND state = 'registered' AND NOT EXISTS (
-			SELECT FROM relay_seats s WHERE (s.user_id, s.host_id, s.cell_id) = (m.user_id, m.host_id, m.source_cell_id))`
+		SELECT relay_require(fate = 'claimed', CASE fate WHEN 'not-assigned' THEN $9 WHEN 'replaced' THEN $10 ELSE $11 END)
+		FROM relay_claim_seat($1, $2, $3, $4, $5, $6, $7, $8) AS fate`
 
 	requireNotDeadSQL = `SELECT relay_require(dead_at IS NULL, $2) FROM relay_cell_health WHERE cell_id = $1`
 )
@@ -79,15 +59,11 @@ func (s *Store) claimFlight(c Claim, grant bool) *pg.Flight {
 	user, id := c.Host.UserID, c.Host.HostID
 	f := pg.NewFlight("claim-seat", pg.Request)
 	f.Lock(ErrHostBusy, lockHostSQL, user, id)
-	f.Exec(requireAssignedSQL, user, id, c.Cell, c.Epoch, c.Incarnation, ErrNotAssigned, ErrReplaced, c.Number)
 	if grant {
 		f.Exec(retakeSeatSQL, user, id, c.Cell)
 	}
-	f.Exec(claimSeatSQL, user, id, c.Cell, c.Incarnation, c.Number, c.Generation, c.Rehomable, ErrNoSeat)
-	f.Exec(registerMoveSQL, user, id)
-	f.Exec(completeMoveSQL, user, id)
-	// A decision outlives the seat, so a host that left and came back still moves.
-	f.Exec(queueRehomeSQL, user, id)
+	f.Exec(claimSeatSQL, user, id, c.Cell, c.Epoch, c.Incarnation, c.Number, c.Generation, c.Rehomable,
+		ErrNotAssigned, ErrReplaced, ErrNoSeat)
 	return f
 }
 

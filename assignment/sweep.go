@@ -30,15 +30,19 @@ const (
 	cellSeatsSQL        = `SELECT * FROM relay_seats WHERE cell_id COLLATE "C" = b.cell_id`
 	restartedLongAgoSQL = `now() - b.started_at > $1::interval`
 
+	// The seats that earlier incarnations of the cell in b claimed.
+	inheritedSeatsSQL = `
+		(` + cellSeatsSQL + ` AND incarnation < b.incarnation` + bySeatIndexSQL + `)
+		UNION ALL
+		(` + cellSeatsSQL + ` AND incarnation > b.incarnation` + bySeatIndexSQL + `)`
+
 	// The seats of the live cell in b that nobody will release: those that
 	// lapsed, those that no host has claimed since a restart and, without that
 	// wait, those whose hosts have moved on. Each branch is one index range.
 	forsakenSeatsSQL = `
 		(` + cellSeatsSQL + ` AND incarnation IS NULL AND lapses_at <= now()` + bySeatIndexSQL + `)
 		UNION ALL
-		(` + cellSeatsSQL + ` AND ` + restartedLongAgoSQL + ` AND incarnation < b.incarnation` + bySeatIndexSQL + `)
-		UNION ALL
-		(` + cellSeatsSQL + ` AND ` + restartedLongAgoSQL + ` AND incarnation > b.incarnation` + bySeatIndexSQL + `)
+		SELECT * FROM (` + inheritedSeatsSQL + `) earlier WHERE ` + restartedLongAgoSQL + `
 		UNION ALL
 		SELECT * FROM (` + leavingSeatsSQL + `) leaving WHERE NOT ` + restartedLongAgoSQL + ` AND incarnation <> b.incarnation`
 
@@ -49,11 +53,25 @@ const (
 			SELECT * FROM relay_seats WHERE (user_id, host_id, cell_id) = (m.user_id, m.host_id, m.source_cell_id) LIMIT 1) s
 		WHERE m.queue = 'started' AND m.source_cell_id COLLATE "C" = b.cell_id`
 
+	// A locked heartbeat is left for the next run.
+	settleInheritanceSQL = `
+		UPDATE relay_cell_heartbeats SET inherited = false WHERE cell_id = ANY (ARRAY (
+			SELECT cell_id FROM relay_cell_heartbeats b
+			WHERE inherited AND ` + restartedLongAgoSQL + `
+				AND (SELECT true FROM (` + inheritedSeatsSQL + `) seats LIMIT 1) IS NULL
+			FOR UPDATE SKIP LOCKED))`
+
+	// Only cells that may have such seats are visited, so that a sweep with
+	// nothing to do costs the same in a fleet of any size.
 	seatBacklogsSQL = `
 		WITH backlogs AS MATERIALIZED (
 			SELECT cell_id, h.dead_at IS NOT NULL AS dead,
 				CASE WHEN h.dead_at IS NOT NULL THEN c.reserved ELSE (SELECT count(*) FROM (` + forsakenSeatsSQL + `) seats) END AS size
 			FROM relay_cells c JOIN relay_cell_heartbeats b USING (cell_id) JOIN relay_cell_health h USING (cell_id)
+			WHERE cell_id = ANY (ARRAY (
+				SELECT cell_id FROM relay_seats WHERE claim IS NULL AND lapses_at <= now()
+				UNION SELECT cell_id FROM relay_cell_heartbeats WHERE inherited
+				UNION SELECT cell_id FROM relay_cell_health WHERE dead_at IS NOT NULL))
 		)
 		SELECT cell_id, dead FROM backlogs WHERE size > 0 ORDER BY size DESC, cell_id LIMIT $2`
 
@@ -70,6 +88,7 @@ const (
 // will not release. It returns how many.
 func (s *Store) SweepSeats(ctx context.Context, budget Budget) (int, error) {
 	return s.worstFirst(ctx, func(f *pg.Flight, onRow func(pg.Row) error) {
+		f.Exec(settleInheritanceSQL, s.cfg.PendingSeat)
 		f.Query(onRow, seatBacklogsSQL, s.cfg.PendingSeat, budget.Cells)
 	}, func(b backlog) (int, error) {
 		var seats []seatClaim

@@ -36,6 +36,7 @@ func TestSeatsOfAnEarlierIncarnationCountAsPending(t *testing.T) {
 			f.connect(host(1), "asia")
 			f.connect(host(2), "asia")
 			f.wait(2 * pendingSeat)
+			equal(f, "seats swept before the restart", f.sweepSeats(everything), 0)
 			r := f.process("asia-1")
 			r.Incarnation = next
 			f.startAs(r)

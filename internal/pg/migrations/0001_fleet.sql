@@ -62,8 +62,11 @@ CREATE TABLE relay_cell_heartbeats (
 	splices     integer NOT NULL DEFAULT 0,
 	feed_lag_ms bigint,
 	safety      jsonb NOT NULL DEFAULT '{}',
-	holds       jsonb NOT NULL DEFAULT '[]'
+	holds       jsonb NOT NULL DEFAULT '[]',
+	-- Earlier incarnations may have left seats. The sweep clears this.
+	inherited   boolean NOT NULL DEFAULT true
 ) WITH (fillfactor = 20);
+CREATE INDEX relay_cell_heartbeats_inherited ON relay_cell_heartbeats (cell_id) WHERE inherited;
 
 -- Written by directors.
 CREATE TABLE relay_cell_health (
@@ -101,6 +104,9 @@ CREATE TABLE relay_assignments (
 	rehomed_at    timestamptz,
 	PRIMARY KEY (user_id, host_id)
 ) WITH (fillfactor = 85);
+-- For an operator who knows a host's id and not its user. The collation keeps
+-- other statements on the primary key.
+CREATE INDEX relay_assignments_by_host ON relay_assignments (host_id COLLATE "POSIX");
 
 CREATE TABLE relay_seats (
 	user_id text COLLATE "C" NOT NULL,
@@ -120,6 +126,8 @@ CREATE TABLE relay_seats (
 -- planner would find one host's seat by walking a cell that its statistics,
 -- taken before the cell filled, show as empty.
 CREATE INDEX relay_seats_by_cell ON relay_seats (cell_id COLLATE "C", incarnation, lapses_at);
+-- Finds the cells with lapsed seats without a visit to each cell.
+CREATE INDEX relay_seats_pending ON relay_seats (lapses_at) WHERE claim IS NULL;
 
 -- Unfinished moves only, at most one per host.
 CREATE TABLE relay_moves (
@@ -163,9 +171,13 @@ CREATE TABLE relay_move_history (
 CREATE INDEX relay_move_history_by_age ON relay_move_history (ended_at);
 CREATE INDEX relay_move_history_by_host ON relay_move_history (user_id, host_id, ended_at);
 
+-- A function keeps its plans, and planning costs more than running these
+-- statements. A plan kept from when a table was small would read it whole once a
+-- wave of hosts has filled it, so the functions rule that plan out.
+
 -- relay_end_move turns a host's move into history. The caller holds the host's row.
 CREATE FUNCTION relay_end_move(the_user text, the_host text, end_state text, end_cause text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
 	WITH ended AS (
 		DELETE FROM relay_moves WHERE user_id = the_user AND host_id = the_host RETURNING *
@@ -180,13 +192,100 @@ END $$;
 -- unless it has another. The decision's age is judged at dispatch. The caller
 -- holds the host's row.
 CREATE FUNCTION relay_queue_rehome(the_user text, the_host text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
 	INSERT INTO relay_moves (user_id, host_id, kind, source_cell_id, source_epoch)
 	SELECT user_id, host_id, 'rehome', cell_id, epoch
 	FROM relay_assignments JOIN relay_seats USING (user_id, host_id, cell_id)
 	WHERE user_id = the_user AND host_id = the_host AND wanted_region IS NOT NULL
 	ON CONFLICT DO NOTHING;
+END $$;
+
+-- relay_locate returns a host's assignment and the state of its seat, or no row.
+CREATE FUNCTION relay_locate(the_user text, the_host text)
+RETURNS TABLE (cell text, current_epoch bigint, seated boolean, connected boolean, since_seated interval)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+BEGIN
+	RETURN QUERY
+	SELECT a.cell_id, a.epoch, s.cell_id IS NOT NULL, s.claim IS NOT NULL, now() - a.seated_at
+	FROM relay_assignments a LEFT JOIN relay_seats s USING (user_id, host_id, cell_id)
+	WHERE a.user_id = the_user AND a.host_id = the_host;
+END $$;
+
+-- relay_add_host gives a host its first assignment, unless it has one, and says
+-- whether it did.
+CREATE FUNCTION relay_add_host(the_user text, the_host text, the_cell text, the_reason text, wanted text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+	INSERT INTO relay_assignments (user_id, host_id, cell_id, epoch, reason, wanted_region, wanted_at)
+	VALUES (the_user, the_host, the_cell, 1, the_reason, wanted, now())
+	ON CONFLICT DO NOTHING;
+	RETURN FOUND;
+END $$;
+
+-- relay_grant_seat gives a host a pending seat, and returns how many seats that
+-- adds: none if the host has returned before its old one was freed. The caller
+-- holds the host's row, and raises the cell's reserved count.
+CREATE FUNCTION relay_grant_seat(the_user text, the_host text, the_cell text, life interval) RETURNS integer
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+	INSERT INTO relay_seats (user_id, host_id, cell_id, lapses_at) VALUES (the_user, the_host, the_cell, now() + life)
+	ON CONFLICT DO NOTHING;
+	IF FOUND THEN
+		RETURN 1;
+	END IF;
+	UPDATE relay_seats SET lapses_at = now() + life, incarnation = NULL, claim = NULL
+	WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell;
+	RETURN 0;
+END $$;
+
+-- relay_claim_seat marks a host's seat connected and carries its move on. It
+-- returns 'claimed', 'not-assigned', 'replaced' or 'no-seat'. The caller holds
+-- the host's row, and rolls back on any but the first.
+CREATE FUNCTION relay_claim_seat(the_user text, the_host text, the_cell text, the_epoch bigint,
+	the_incarnation uuid, the_claim bigint, the_generation bigint, can_rehome boolean) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+	wanted text;
+	move relay_moves;
+BEGIN
+	SELECT wanted_region INTO wanted FROM relay_assignments
+	WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell AND epoch = the_epoch
+		AND (released_by = the_incarnation AND released_claim >= the_claim) IS NOT TRUE;
+	IF NOT FOUND THEN
+		RETURN 'not-assigned';
+	END IF;
+	PERFORM FROM relay_cell_heartbeats WHERE cell_id = the_cell AND incarnation = the_incarnation;
+	IF NOT FOUND THEN
+		RETURN 'replaced';
+	END IF;
+
+	-- A claim that arrives after a later one changes nothing.
+	UPDATE relay_seats SET lapses_at = NULL, incarnation = the_incarnation, claim = the_claim,
+		generation = the_generation, rehomable = can_rehome, claimed_at = now()
+	WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell
+		AND (incarnation = the_incarnation AND claim > the_claim) IS NOT TRUE;
+	IF NOT FOUND THEN
+		PERFORM FROM relay_seats WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell;
+		IF NOT FOUND THEN
+			RETURN 'no-seat';
+		END IF;
+	END IF;
+
+	SELECT * INTO move FROM relay_moves WHERE user_id = the_user AND host_id = the_host;
+	IF move.state <> 'queued' THEN
+		PERFORM FROM relay_seats WHERE user_id = the_user AND host_id = the_host AND cell_id = move.source_cell_id;
+		IF NOT FOUND THEN
+			PERFORM relay_end_move(the_user, the_host, 'completed', NULL);
+		ELSIF move.state = 'registering' THEN
+			UPDATE relay_moves SET state = 'registered', entered_at = now() WHERE user_id = the_user AND host_id = the_host;
+		END IF;
+	END IF;
+	-- A decision outlives the seat, so a host that left and came back still moves.
+	IF wanted IS NOT NULL THEN
+		PERFORM relay_queue_rehome(the_user, the_host);
+	END IF;
+	RETURN 'claimed';
 END $$;
 
 -- Batches go a host at a time. As one join they are planned on statistics that
@@ -197,7 +296,7 @@ END $$;
 -- host is locked, 'busy'. The caller lowers the cell's reserved count.
 CREATE FUNCTION relay_free_seat(the_user text, the_host text, the_cell text,
 	the_incarnation uuid, the_claim bigint, cell_dead boolean) RETURNS text
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
 	move relay_moves;
 BEGIN
@@ -238,7 +337,7 @@ END $$;
 -- relay_queue_drain queues a host's move off a draining cell, in place of a
 -- queued rehome, and says whether it did. A locked host is left for later.
 CREATE FUNCTION relay_queue_drain(the_user text, the_host text, the_cell text) RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
 	drain relay_cell_admission;
 	the_epoch bigint;

@@ -6,6 +6,8 @@
 --
 -- Expected refusals are returned as text and never raised: raising would cost
 -- the connection a ROLLBACK and the server a log line.
+--
+-- Functions keep their plans, so each rules out the scan that suits a small table.
 
 CREATE TABLE relay_invites (
     id             bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -105,7 +107,7 @@ END $$;
 CREATE FUNCTION relay_create_invite(p_user text, p_host text, p_device text, p_hash text,
                                     life interval, attempts integer, per_minute integer,
                                     OUT refusal text, OUT expires_ms bigint)
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     refusal := '';
     expires_ms := 0;
@@ -144,7 +146,7 @@ CREATE TYPE relay_credential AS (
 
 -- Looks a token up as both kinds, with its host's assignment. It locks nothing.
 CREATE FUNCTION relay_find_credential(p_host text, p_hash text) RETURNS relay_credential
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
 DECLARE
     match relay_credential := ROW('credential_unknown', '', '', '', '', 0, 0, 0, 0, 0, 0, '', 0, 0);
     invite relay_invites;
@@ -193,7 +195,7 @@ END $$;
 
 CREATE FUNCTION relay_accept_credential(p_cell text, p_host text, p_hash text,
                                         invite_lease interval, cooldown interval, resume_lease interval)
-RETURNS relay_credential LANGUAGE plpgsql AS $$
+RETURNS relay_credential LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     match relay_credential := relay_find_credential(p_host, p_hash);
     invite relay_invites;
@@ -232,7 +234,7 @@ CREATE FUNCTION relay_install_credential(p_user text, p_host text, p_device text
                                          p_hash text, p_expected text, p_mode text, p_refusal text,
                                          p_invite bigint, p_attempts_left integer,
                                          life interval, grace interval)
-RETURNS relay_installed LANGUAGE plpgsql AS $$
+RETURNS relay_installed LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     reply relay_installed;
     device relay_devices;
@@ -294,7 +296,7 @@ CREATE TYPE relay_confirmed AS (
 CREATE FUNCTION relay_confirm_credential(p_user text, p_host text, p_request text, p_conn text,
                                          p_device text, p_version bigint, p_accepted_as text,
                                          life interval, keep interval)
-RETURNS relay_confirmed LANGUAGE plpgsql AS $$
+RETURNS relay_confirmed LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     result relay_confirm_results;
     device relay_devices;
@@ -340,7 +342,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION relay_revoke_device(p_user text, p_host text, p_device text, p_cell text)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     had_invite boolean;
 BEGIN
@@ -357,7 +359,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION relay_remove_user_credentials(p_user text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION relay_remove_user_credentials(p_user text) RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     PERFORM relay_lock_credentials(p_user, NULL, true);
     DELETE FROM relay_invites WHERE user_id = p_user;
@@ -384,7 +386,7 @@ CREATE INDEX relay_device_changes_expiry ON relay_device_changes (expires_at);
 -- Numbers a change to a device. If the device has had a later change than the
 -- sender has seen, it rolls the flight back and names that one.
 CREATE FUNCTION relay_begin_device_change(p_user text, p_host text, p_device text, seen bigint, whole_user boolean)
-RETURNS bigint LANGUAGE plpgsql AS $$
+RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     latest bigint;
 BEGIN
