@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -274,14 +275,41 @@ func TestWrongKeysAndSecretsAreRefused(t *testing.T) {
 	}
 }
 
+// mutable holds up what a host writes to its control socket while mute is locked.
+type mutable struct {
+	net.Conn
+	mute    *sync.RWMutex
+	control atomic.Bool
+}
+
+func (c *mutable) Write(p []byte) (int, error) {
+	if bytes.Contains(p, []byte(wire.PathHostControl)) {
+		c.control.Store(true)
+	}
+	if c.control.Load() {
+		c.mute.RLock()
+		defer c.mute.RUnlock()
+	}
+	return c.Conn.Write(p)
+}
+
 func TestRevokeCutsADeviceOffEvenWithoutTheRelay(t *testing.T) {
 	s := newScene(t)
+	var mute sync.RWMutex
+	must(t, s.stop())
+	s.httpClient = &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return &mutable{Conn: conn, mute: &mute}, err
+	}}}
+	s.expose()
 	kept, revoked := s.mustConnect(s.remember(s.invite())), s.mustConnect(s.remember(s.invite()))
 	conn := revoked.open(t)
-	s.Cells[0].DBProxy.Blackhole()
-	must(t, s.roster.Revoke(" "+strings.ToUpper(revoked.cfg.Name)))
-	expectReset(t, conn)
-	s.Cells[0].DBProxy.Heal()
+	func() {
+		mute.Lock()
+		defer mute.Unlock()
+		must(t, s.roster.Revoke(" "+strings.ToUpper(revoked.cfg.Name)))
+		expectReset(t, conn)
+	}()
 	if revoked.echoes([]byte("x")) == nil || !errors.Is(revoked.wait(), ErrNotPaired) {
 		t.Error("a revoked device was not told so")
 	}
