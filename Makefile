@@ -66,7 +66,7 @@ race: need-postgres ## Run the tests under the race detector
 fuzz: need-postgres ## Run every fuzz target for FUZZTIME (10s)
 	$(WITH_PG) scripts/fuzz.sh $(FUZZTIME) $(PKG)
 
-bench: need-postgres build ## Measure against peers and targets, in about 5 minutes (BENCHFLAGS=--help)
+bench: need-postgres build ## Measure against peers and targets, in about 10 minutes (BENCHFLAGS=--help)
 	@scripts/need-bench.sh
 	@.tools/bench/bench $(BENCHFLAGS)
 
