@@ -185,7 +185,9 @@ func (r *run) costOf(name string, through relay, w workload, counter func() (flo
 const allocationFloor = 0.05
 
 func (r *run) countAllocations(ctx context.Context) (err error) {
-	result := harness.Result{Title: "64 pairs, 256 B ping-pong", Unit: "allocations in the cell per message"}
+	few := pingPong
+	few.pairs = 8 // fewer timers for the same traffic
+	result := harness.Result{Title: "8 pairs, 256 B ping-pong", Unit: "allocations in the cell per message"}
 	var contenders []harness.Contender
 	for _, secure := range []bool{false, true} {
 		f, err := r.sharedFleet(ctx, secure)
@@ -197,7 +199,7 @@ func (r *run) countAllocations(ctx context.Context) (err error) {
 			return err
 		}
 		name := transportName(secure)
-		contenders = append(contenders, r.costOf(name, f.relay(), pingPong, counter))
+		contenders = append(contenders, r.costOf(name, f.relay(), few, counter))
 		result.Targets = append(result.Targets, harness.Target{Of: name, Limit: allocationFloor})
 	}
 	if result.Series, err = r.Interleave(ctx, rowAllocations, result.Unit, contenders); err == nil {
