@@ -19,24 +19,25 @@ func (ctl *control) serve(request wire.Request) {
 	c, host := ctl.cell, ctl.session.Host()
 	var run operation
 	var then func()
+	var deviceID string
 	switch r := request.(type) {
 	case wire.InviteCreate:
-		run = c.createInvite(host, r, ctl.session.DrainOnly())
+		deviceID, run = r.RelayDeviceID, c.createInvite(host, r, ctl.session.DrainOnly())
 	case wire.Install:
-		run = c.install(host, r, ctl.session)
+		deviceID, run = r.RelayDeviceID, c.install(host, r, ctl.session.Basis(r.Authorization.BasisConnID, wire.KindInvite), ctl.session.DrainOnly())
 	case wire.InstallStatus:
-		run = c.installStatus(host, r)
+		deviceID, run = r.RelayDeviceID, c.installStatus(host, r)
 	case wire.Confirm:
 		run = c.confirm(host, r, ctl.session.Basis(r.BasisConnID, wire.KindResume))
 	case wire.Revoke:
-		run = c.revoke(host, r)
+		deviceID, run = r.RelayDeviceID, c.revoke(host, r)
 		// Also after an error: the revoke may have committed, and this cell skips
 		// its own event.
 		then = func() { c.sessions.Revoke(host, r.RelayDeviceID) }
 	default:
 		run = func(context.Context) (wire.Message, error) { return nil, fmt.Errorf("no handler for %s", r.Type()) }
 	}
-	taken := ctl.session.Serve(func(ctx context.Context) session.Reply {
+	taken := ctl.session.Serve(deviceID, func(ctx context.Context) session.Reply {
 		return session.Reply{Message: c.answer(ctx, host, request, run), Then: then}
 	})
 	if !taken {
@@ -74,8 +75,7 @@ func (c *Cell) createInvite(host wire.Host, r wire.InviteCreate, drainOnly bool)
 	}
 }
 
-func (c *Cell) install(host wire.Host, r wire.Install, control *session.Control) operation {
-	basis, drainOnly := control.Basis(r.Authorization.BasisConnID, wire.KindInvite), control.DrainOnly()
+func (c *Cell) install(host wire.Host, r wire.Install, basis *credential.Accepted, drainOnly bool) operation {
 	return func(ctx context.Context) (wire.Message, error) {
 		result, err := c.credentials.Install(ctx, credential.Install{
 			Host:         host,
@@ -87,7 +87,6 @@ func (c *Cell) install(host wire.Host, r wire.Install, control *session.Control)
 			Basis:        basis,
 			DrainOnly:    drainOnly,
 			Cell:         string(c.cfg.ID),
-			Wanted:       control.Current,
 		})
 		return installed(r.ReqID, result), err
 	}

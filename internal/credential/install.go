@@ -26,9 +26,6 @@ type Install struct {
 	// Cell, if set, must be the host's for a direct install. A cell that was frozen
 	// may only now be reading a request from before the host left.
 	Cell string
-	// Wanted, if set, says whether the host still waits for the reply. Once it does
-	// not, the install yields to any change that overtakes it.
-	Wanted func() bool
 }
 
 // Installed is the reply to an install. It never changes once stored.
@@ -72,7 +69,7 @@ func (s *Store) Install(ctx context.Context, in Install) (Installed, error) {
 		}
 	}
 	var out Installed
-	c := change{name: "install-credential", host: in.Host, deviceID: in.DeviceID, wanted: in.Wanted}
+	c := change{name: "install-credential", host: in.Host, deviceID: in.DeviceID}
 	err := s.apply(ctx, c, installSQL, pg.Into(&refusal, &out.Mode, &out.Version, &out.ResumeExpiresAt, &out.GraceExpiresAt),
 		in.Host.UserID, in.Host.HostID, in.DeviceID, in.RequestID, in.NewHash, in.ExpectedHash, string(in.Mode),
 		string(unauthorized), reservation.invite, reservation.attemptsLeft, s.cfg.ResumeLife, s.cfg.ResumeGrace,

@@ -21,8 +21,7 @@ type change struct {
 	name      string // of its flight
 	host      wire.Host
 	deviceID  string
-	wholeUser bool        // its statement takes the user's lock for itself alone
-	wanted    func() bool // nil means always
+	wholeUser bool // its statement takes the user's lock for itself alone
 }
 
 // apply sends c's flight so that it cannot land after a change that was made
@@ -31,7 +30,7 @@ type change struct {
 //
 // The flight carries the highest change number that this store has seen. A
 // sender that is overtaken and still waiting sends it anew; a late flight has
-// nobody to do so.
+// nobody to do so. The cell orders the requests that are still waiting.
 func (s *Store) apply(ctx context.Context, c change, sql string, onRow func(pg.Row) error, args ...any) (err error) {
 	for range changeTries {
 		var number int64
@@ -45,7 +44,7 @@ func (s *Store) apply(ctx context.Context, c change, sql string, onRow func(pg.R
 			overtaken = scanErr == nil
 		}
 		s.see(number)
-		if !overtaken || c.wanted != nil && !c.wanted() {
+		if !overtaken {
 			break
 		}
 	}

@@ -84,18 +84,12 @@ func TestALateWriteCannotUndoALaterOne(t *testing.T) {
 	})
 }
 
-func TestAnOvertakenInstallIsSentAgainOnlyWhileItsHostWaits(t *testing.T) {
+func TestAnOvertakenWriteIsSentAgainIfItsSenderStillWaits(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, slow)
-	for _, waits := range []bool{false, true} {
-		token := wire.NewToken()
-		in := f.direct(token)
-		in.Wanted = func() bool { return waits }
-		err := f.overtake("install-credential", false, installs(in), f.revoke)
-		if works := f.dial(token) == nil; works != waits || (err == nil) != waits {
-			t.Errorf("host waits: %v; the install gave %v, and its token works: %v", waits, err, works)
-		}
-	}
+	token := wire.NewToken()
+	f.want(f.overtake("install-credential", false, installs(f.direct(token)), f.revoke), nil)
+	f.want(f.dial(token), nil)
 }
 
 func TestOnlyTheHostsCellInstallsDirectly(t *testing.T) {

@@ -21,7 +21,7 @@ func TestFenceRisesOnlyOverAnIdleHost(t *testing.T) {
 			return hs.End
 		},
 		"request": func(_ *rig, p *peer) func() {
-			p.Serve(takes(time.Second))
+			p.Serve("", takes(time.Second))
 			return func() { pass(time.Second) }
 		},
 		"fence": func(r *rig, _ *peer) func() {
@@ -72,7 +72,7 @@ func TestFenceHoldsUntilLifted(t *testing.T) {
 		r.deviceRefused(alice, Fenced)
 		r.refused(alice, hello(), Fenced)
 		r.refused(alice, p.rebindHello(), Fenced)
-		p.Serve(takes(0))
+		p.Serve("", takes(0))
 		pass(time.Second)
 		p.want()
 
@@ -87,7 +87,7 @@ func TestMoveUnderTheFenceDropsWaitingRequests(t *testing.T) {
 		p := r.connect(alice, hello())
 		fence, err := r.RaiseFence(alice, 1, 1, 0)
 		r.wantErr(err, nil)
-		p.Serve(func(context.Context) Reply {
+		p.Serve("", func(context.Context) Reply {
 			r.Error("a request ran for a host that had moved")
 			return Reply{Message: done}
 		})

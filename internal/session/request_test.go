@@ -31,7 +31,7 @@ func takes(d time.Duration) func(context.Context) Reply {
 func TestSlowRequestFailsBeforeTheHostGivesUp(t *testing.T) {
 	run(t, func(r *rig) {
 		p := r.connect(alice, hello())
-		p.Serve(takes(time.Hour))
+		p.Serve("", takes(time.Hour))
 		pass(wire.RequestTimeout - time.Second)
 		p.want(failed)
 	})
@@ -41,7 +41,7 @@ func TestLateReplyIsDroppedButItsFollowUpRuns(t *testing.T) {
 	run(t, func(r *rig) {
 		p := r.connect(alice, hello())
 		var followed atomic.Bool
-		p.Serve(func(context.Context) Reply {
+		p.Serve("", func(context.Context) Reply {
 			time.Sleep(wire.RequestTimeout)
 			return Reply{Message: done, Then: func() { followed.Store(true) }}
 		})
@@ -56,7 +56,7 @@ func TestLateReplyIsDroppedButItsFollowUpRuns(t *testing.T) {
 func TestReplyStaysOnTheSocketOfItsRequest(t *testing.T) {
 	run(t, func(r *rig) {
 		first := r.connect(alice, hello())
-		first.Serve(takes(time.Second))
+		first.Serve("", takes(time.Second))
 		pass(moment)
 		second := r.connect(alice, first.rebindHello())
 		pass(time.Minute)
@@ -68,9 +68,9 @@ func TestRequestsPerHostAreBounded(t *testing.T) {
 	run(t, func(r *rig) {
 		p := r.connect(alice, hello())
 		for range maxRequests {
-			p.Serve(takes(10 * moment))
+			p.Serve("", takes(10*moment))
 		}
-		if p.Serve(takes(0)) {
+		if p.Serve("", takes(0)) {
 			r.Fatal("took a request past the limit")
 		}
 		pass(10 * moment)
@@ -80,6 +80,25 @@ func TestRequestsPerHostAreBounded(t *testing.T) {
 		pass(time.Second)
 		if got := len(p.take()); got != maxRequests-maxRunningRequests {
 			r.Fatalf("%d of the waiting requests were answered", got)
+		}
+	})
+}
+
+func TestRequestsAboutOneDeviceRunInOrder(t *testing.T) {
+	run(t, func(r *rig) {
+		first := r.connect(alice, hello())
+		first.Serve("phone", takes(time.Second))
+		pass(moment)
+		second := r.connect(alice, first.rebindHello())
+		second.Serve("phone", takes(0))
+		second.Serve("tablet", takes(0))
+		pass(moment)
+		if got := len(second.take()); got != 1 {
+			r.Fatalf("%d requests were answered while the phone's first was under way, want only the tablet's", got)
+		}
+		pass(time.Second)
+		if got := len(second.take()); got != 1 {
+			r.Fatalf("%d requests were answered after it, want the phone's second", got)
 		}
 	})
 }

@@ -45,6 +45,8 @@ type host struct {
 	requests   int
 	claimTurn  chan struct{} // held across a seat claim
 	running    chan struct{} // one slot per request that is being worked on
+	// latest holds, by device id, the end of the last request to have arrived.
+	latest     map[string]chan struct{}
 	claim      int64         // the highest claim that may hold the seat, or 0
 	doubtful   bool          // that claim got no answer
 	knownEpoch int64         // the highest epoch that the fleet has announced
