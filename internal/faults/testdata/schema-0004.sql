@@ -41,6 +41,7 @@ CREATE TYPE public.relay_installed AS (
 );
 CREATE FUNCTION public.relay_accept_credential(p_cell text, p_host text, p_hash text, invite_lease interval, cooldown interval, resume_lease interval) RETURNS public.relay_credential
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 DECLARE
     match relay_credential := relay_find_credential(p_host, p_hash);
@@ -77,6 +78,15 @@ CREATE FUNCTION public.relay_add_grant(p_user text, p_grant text, p_binding text
         SELECT grant_hash FROM relay_sign_in_grants WHERE user_id = p_user ORDER BY expires_at DESC OFFSET 7);
     INSERT INTO relay_sign_in_grants VALUES (p_grant, p_user, p_binding, p_code, now() + life);
 $$;
+CREATE FUNCTION public.relay_add_host(the_user text, the_host text, the_cell text, the_reason text, wanted text) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+	INSERT INTO relay_assignments (user_id, host_id, cell_id, epoch, reason, wanted_region, wanted_at)
+	VALUES (the_user, the_host, the_cell, 1, the_reason, wanted, now())
+	ON CONFLICT DO NOTHING;
+	RETURN FOUND;
+END $$;
 CREATE FUNCTION public.relay_advance_feed(max_rows integer, settle_after interval, OUT head bigint, OUT more boolean) RETURNS record
     LANGUAGE plpgsql
     AS $$
@@ -113,6 +123,7 @@ BEGIN
 END $$;
 CREATE FUNCTION public.relay_begin_device_change(p_user text, p_host text, p_device text, seen bigint, whole_user boolean) RETURNS bigint
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 DECLARE
     latest bigint;
@@ -127,8 +138,53 @@ BEGIN
     RETURNING number INTO latest;
     RETURN latest;
 END $$;
+CREATE FUNCTION public.relay_claim_seat(the_user text, the_host text, the_cell text, the_epoch bigint, the_incarnation uuid, the_claim bigint, the_generation bigint, can_rehome boolean) RETURNS text
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    AS $$
+DECLARE
+	wanted text;
+	move relay_moves;
+BEGIN
+	SELECT wanted_region INTO wanted FROM relay_assignments
+	WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell AND epoch = the_epoch
+		AND (released_by = the_incarnation AND released_claim >= the_claim) IS NOT TRUE;
+	IF NOT FOUND THEN
+		RETURN 'not-assigned';
+	END IF;
+	PERFORM FROM relay_cell_heartbeats WHERE cell_id = the_cell AND incarnation = the_incarnation;
+	IF NOT FOUND THEN
+		RETURN 'replaced';
+	END IF;
+	-- A claim that arrives after a later one changes nothing.
+	UPDATE relay_seats SET lapses_at = NULL, incarnation = the_incarnation, claim = the_claim,
+		generation = the_generation, rehomable = can_rehome, claimed_at = now()
+	WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell
+		AND (incarnation = the_incarnation AND claim > the_claim) IS NOT TRUE;
+	IF NOT FOUND THEN
+		PERFORM FROM relay_seats WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell;
+		IF NOT FOUND THEN
+			RETURN 'no-seat';
+		END IF;
+	END IF;
+	SELECT * INTO move FROM relay_moves WHERE user_id = the_user AND host_id = the_host;
+	IF move.state <> 'queued' THEN
+		PERFORM FROM relay_seats WHERE user_id = the_user AND host_id = the_host AND cell_id = move.source_cell_id;
+		IF NOT FOUND THEN
+			PERFORM relay_end_move(the_user, the_host, 'completed', NULL);
+		ELSIF move.state = 'registering' THEN
+			UPDATE relay_moves SET state = 'registered', entered_at = now() WHERE user_id = the_user AND host_id = the_host;
+		END IF;
+	END IF;
+	-- A decision outlives the seat, so a host that left and came back still moves.
+	IF wanted IS NOT NULL THEN
+		PERFORM relay_queue_rehome(the_user, the_host);
+	END IF;
+	RETURN 'claimed';
+END $$;
 CREATE FUNCTION public.relay_confirm_credential(p_user text, p_host text, p_request text, p_conn text, p_device text, p_version bigint, p_accepted_as text, life interval, keep interval) RETURNS public.relay_confirmed
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 DECLARE
     result relay_confirm_results;
@@ -175,6 +231,7 @@ BEGIN
 END $$;
 CREATE FUNCTION public.relay_create_invite(p_user text, p_host text, p_device text, p_hash text, life interval, attempts integer, per_minute integer, OUT refusal text, OUT expires_ms bigint) RETURNS record
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 BEGIN
     refusal := '';
@@ -195,6 +252,7 @@ BEGIN
 END $$;
 CREATE FUNCTION public.relay_end_move(the_user text, the_host text, end_state text, end_cause text) RETURNS void
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 BEGIN
 	WITH ended AS (
@@ -207,6 +265,7 @@ BEGIN
 END $$;
 CREATE FUNCTION public.relay_find_credential(p_host text, p_hash text) RETURNS public.relay_credential
     LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
     AS $$
 DECLARE
     match relay_credential := ROW('credential_unknown', '', '', '', '', 0, 0, 0, 0, 0, 0, '', 0, 0);
@@ -255,6 +314,7 @@ BEGIN
 END $$;
 CREATE FUNCTION public.relay_free_seat(the_user text, the_host text, the_cell text, the_incarnation uuid, the_claim bigint, cell_dead boolean) RETURNS text
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 DECLARE
 	move relay_moves;
@@ -336,6 +396,20 @@ BEGIN
     PERFORM relay_require(holder IS NOT NULL, 'email_taken');
     PERFORM relay_add_grant(holder, p_grant, p_binding, NULL, life);
 END $$;
+CREATE FUNCTION public.relay_grant_seat(the_user text, the_host text, the_cell text, life interval) RETURNS integer
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    AS $$
+BEGIN
+	INSERT INTO relay_seats (user_id, host_id, cell_id, lapses_at) VALUES (the_user, the_host, the_cell, now() + life)
+	ON CONFLICT DO NOTHING;
+	IF FOUND THEN
+		RETURN 1;
+	END IF;
+	UPDATE relay_seats SET lapses_at = now() + life, incarnation = NULL, claim = NULL
+	WHERE user_id = the_user AND host_id = the_host AND cell_id = the_cell;
+	RETURN 0;
+END $$;
 CREATE FUNCTION public.relay_held(locked_at timestamp with time zone, reason text) RETURNS timestamp with time zone
     LANGUAGE plpgsql
     AS $$
@@ -345,6 +419,7 @@ BEGIN
 END $$;
 CREATE FUNCTION public.relay_install_credential(p_user text, p_host text, p_device text, p_request text, p_hash text, p_expected text, p_mode text, p_refusal text, p_invite bigint, p_attempts_left integer, life interval, grace interval) RETURNS public.relay_installed
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 DECLARE
     reply relay_installed;
@@ -425,6 +500,16 @@ CREATE FUNCTION public.relay_invite_refusal(invite public.relay_invites) RETURNS
         WHEN invite.available_at > now() THEN 'invite_cooling_down'
         ELSE '' END
 $$;
+CREATE FUNCTION public.relay_locate(the_user text, the_host text) RETURNS TABLE(cell text, current_epoch bigint, seated boolean, connected boolean, since_seated interval)
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    AS $$
+BEGIN
+	RETURN QUERY
+	SELECT a.cell_id, a.epoch, s.cell_id IS NOT NULL, s.claim IS NOT NULL, now() - a.seated_at
+	FROM relay_assignments a LEFT JOIN relay_seats s USING (user_id, host_id, cell_id)
+	WHERE a.user_id = the_user AND a.host_id = the_host;
+END $$;
 CREATE FUNCTION public.relay_lock_credentials(p_user text, p_host text, whole_user boolean) RETURNS void
     LANGUAGE plpgsql
     AS $$
@@ -468,6 +553,7 @@ BEGIN
 END $$;
 CREATE FUNCTION public.relay_queue_drain(the_user text, the_host text, the_cell text) RETURNS boolean
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 DECLARE
 	drain relay_cell_admission;
@@ -490,6 +576,7 @@ BEGIN
 END $$;
 CREATE FUNCTION public.relay_queue_rehome(the_user text, the_host text) RETURNS void
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 BEGIN
 	INSERT INTO relay_moves (user_id, host_id, kind, source_cell_id, source_epoch)
@@ -514,6 +601,7 @@ BEGIN
 END $$;
 CREATE FUNCTION public.relay_remove_user_credentials(p_user text) RETURNS void
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 BEGIN
     PERFORM relay_lock_credentials(p_user, NULL, true);
@@ -552,6 +640,7 @@ BEGIN
 END $$;
 CREATE FUNCTION public.relay_revoke_device(p_user text, p_host text, p_device text, p_cell text) RETURNS void
     LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
     AS $$
 DECLARE
     had_invite boolean;
@@ -682,7 +771,8 @@ CREATE TABLE public.relay_cell_heartbeats (
     splices integer DEFAULT 0 NOT NULL,
     feed_lag_ms bigint,
     safety jsonb DEFAULT '{}'::jsonb NOT NULL,
-    holds jsonb DEFAULT '[]'::jsonb NOT NULL
+    holds jsonb DEFAULT '[]'::jsonb NOT NULL,
+    inherited boolean DEFAULT true NOT NULL
 )
 WITH (fillfactor='20');
 CREATE TABLE public.relay_cells (
@@ -904,59 +994,59 @@ CREATE TABLE public.relay_users (
     created_at timestamp with time zone DEFAULT now() NOT NULL,
     seen_at timestamp with time zone
 );
-INSERT INTO public.relay_access_keys VALUES ('75f00db4821c', 'ae3a7dc6-672b-4a0f-a700-8f949bc46a24', 'self-hosted/75f00db4821c', '85gMqSqH9td9FIHj1RC5MEtA1IDbzrvX_ORefq4egJw', '', '2026-12-25 04:37:06.003059+00', NULL);
-INSERT INTO public.relay_access_tokens VALUES ('6_lif_CffrzTmEIfsp6i01oakKeMAaggdr0TCkRrA4M', 'HByZCEtBt0KzLaPx5AxmctxkoeZJ2PK66t87xcLfZ1o', '2026-12-25 05:47:05.960294+00');
-INSERT INTO public.relay_assignments VALUES ('user-1', '_QjVBWI087cEivLT', 'us-1', 2, 0, 'rehome', '2026-12-25 04:37:05.743096+00', '2026-12-25 04:37:05.76568+00', NULL, NULL, NULL, '2026-12-25 04:37:05.743096+00', '2026-12-25 04:37:05.743096+00');
+INSERT INTO public.relay_access_keys VALUES ('557c24f47444', '0ceb3fc5-9ee7-4be0-8e87-e628a39de858', 'self-hosted/557c24f47444', 'gJbbEhJ1aNSWZ-gEjKN9qzNZJIZ9BK3LCG7fUDGjTR4', '', '2026-12-25 04:56:14.601162+00', NULL);
+INSERT INTO public.relay_access_tokens VALUES ('NAh9j3EN0Zrbrex-rGs-cFmPndFux7IxEyngsKutmoM', 'whftMnf3yoIi2eo2HkMqhtwm8oy7qmx7RjyQzTw-uBw', '2026-12-25 06:06:14.590737+00');
+INSERT INTO public.relay_assignments VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'us-1', 2, 0, 'rehome', '2026-12-25 04:56:14.438369+00', '2026-12-25 04:56:14.494372+00', NULL, NULL, NULL, '2026-12-25 04:56:14.438369+00', '2026-12-25 04:56:14.438369+00');
 INSERT INTO public.relay_cell_admission VALUES ('asia-1', 'general', 1, NULL, NULL, NULL, NULL, false);
 INSERT INTO public.relay_cell_admission VALUES ('us-1', 'general', 2, NULL, NULL, '00:00:00', '00:00:00', true);
-INSERT INTO public.relay_cell_health VALUES ('us-1', '2026-12-25 04:37:06.026268+00', NULL, '00:00:00', '2026-12-25 04:37:05.128229+00', NULL, 0);
-INSERT INTO public.relay_cell_health VALUES ('asia-1', '2026-12-25 04:37:06.026268+00', NULL, '00:00:00', '2026-12-25 04:37:05.169512+00', NULL, 0);
-INSERT INTO public.relay_cell_heartbeats VALUES ('asia-1', 'e918364a-4a0e-4bad-849a-050e0d210d8a', '2026-12-25 04:37:05.169512+00', '00:00:01', 15000, '2026-12-25 04:37:06.213091+00', true, '2026-12-25 04:37:07.213091+00', 0, 0, 0, 14, '{"observedAt": 1798173426212, "reconnects": 0, "sqlFailures": 0, "databasePoolWaiting": 0, "databasePoolWaitMsMax": 0.004, "databasePoolWaitersMax": 0, "controlActivityRecoveryFailures": 0}', '[{"at": "2026-12-25T04:37:00Z", "site": "registration", "count": 1, "maxNs": 190000}, {"at": "2026-12-25T04:37:00Z", "site": "rehome-target-row", "count": 1, "maxNs": 115000}, {"at": "2026-12-25T04:37:00Z", "site": "seat-release", "count": 1, "maxNs": 57000}]');
-INSERT INTO public.relay_cell_heartbeats VALUES ('us-1', 'cfd480af-8220-42df-81ad-bee8679068a8', '2026-12-25 04:37:05.128229+00', '00:00:01', 15000, '2026-12-25 04:37:06.172586+00', true, '2026-12-25 04:37:07.172586+00', 5, 1, 2, 5, '{"observedAt": 1798173426171, "reconnects": 0, "sqlFailures": 0, "databasePoolWaiting": 0, "databasePoolWaitMsMax": 0.023, "databasePoolWaitersMax": 0, "controlActivityRecoveryFailures": 0}', '[{"at": "2026-12-25T04:37:00Z", "site": "registration", "count": 1, "maxNs": 218000}]');
-INSERT INTO public.relay_cells VALUES ('us-1', 'http://127.0.0.1:46721', 'us-central1', true, 13410, 13410, 1);
-INSERT INTO public.relay_cells VALUES ('asia-1', 'http://127.0.0.1:42729', 'asia-east2', true, 13410, 13410, 0);
-INSERT INTO public.relay_confirm_results VALUES ('user-1', '_QjVBWI087cEivLT', '2df839cc-2846-4e49-a844-dd60979c2bee', '784ded6f-c57e-43ca-b2fb-ee636de17b13', 1, 'current', true, '2027-01-24 04:37:05.848937+00', NULL, '2026-12-25 05:37:05.848937+00');
-INSERT INTO public.relay_device_changes VALUES ('user-1', '_QjVBWI087cEivLT', 'lost phone', 5, '2026-12-25 05:37:05.881495+00');
-INSERT INTO public.relay_device_changes VALUES ('user-1', '_QjVBWI087cEivLT', 'phone', 6, '2026-12-25 05:37:05.884968+00');
-INSERT INTO public.relay_device_changes VALUES ('user-1', '_QjVBWI087cEivLT', 'tablet', 7, '2026-12-25 05:37:05.889432+00');
-INSERT INTO public.relay_devices VALUES ('user-1', '_QjVBWI087cEivLT', 'lost phone', 1, 'JrCCi7W5zO6TM-cm3EVX1WvccS3Bm0niJZj_jFRPTRI', '2027-01-24 04:37:05.875345+00', NULL, NULL, true);
-INSERT INTO public.relay_devices VALUES ('user-1', '_QjVBWI087cEivLT', 'phone', 2, 'Iv8G1DdSt8-IVfslstp3A1DNeYme9S7eNna0iz0XZBo', '2027-01-24 04:37:05.884968+00', '53gjfxzkDB1rDuWAGRuy6m5sAXvFji1D1lD5FXriz48', '2026-12-26 04:37:05.884968+00', false);
-INSERT INTO public.relay_events VALUES (1, 'epoch-changed', 'user-1', '_QjVBWI087cEivLT', 'asia-1', '{"epoch": 2, "reason": "rehome", "graceMs": 0, "targetCellId": "us-1"}', '2026-12-25 04:37:05.74525+00');
-INSERT INTO public.relay_events VALUES (2, 'device-revoked', 'user-1', '_QjVBWI087cEivLT', 'us-1', '{"relayDeviceId": "lost phone"}', '2026-12-25 04:37:05.883037+00');
-INSERT INTO public.relay_events VALUES (3, 'admission-changed', NULL, NULL, 'us-1', '{"held": true, "state": "general", "draining": false, "generation": 2}', '2026-12-25 04:37:05.895127+00');
-INSERT INTO public.relay_events VALUES (4, 'user-removed', '5e1ff571-becd-4d9f-8d03-5e3e0321baf8', NULL, NULL, NULL, '2026-12-25 04:37:06.079631+00');
+INSERT INTO public.relay_cell_health VALUES ('us-1', '2026-12-25 04:56:14.7404+00', NULL, '00:00:00', '2026-12-25 04:56:14.079766+00', NULL, 0);
+INSERT INTO public.relay_cell_health VALUES ('asia-1', '2026-12-25 04:56:14.7404+00', NULL, '00:00:00', '2026-12-25 04:56:14.096884+00', NULL, 0);
+INSERT INTO public.relay_cell_heartbeats VALUES ('us-1', '1683c796-4651-4037-8352-3b6fa692566c', '2026-12-25 04:56:14.079766+00', '00:00:01', 15000, '2026-12-25 04:56:14.128468+00', true, '2026-12-25 04:56:15.128468+00', 0, 0, 0, 81, '{"observedAt": 1798174574122, "reconnects": 0, "sqlFailures": 0, "databasePoolWaiting": 0, "databasePoolWaitMsMax": 0.002, "databasePoolWaitersMax": 0, "controlActivityRecoveryFailures": 0}', '[{"at": "2026-12-25T04:56:10Z", "site": "registration", "count": 1, "maxNs": 369000}]', true);
+INSERT INTO public.relay_cell_heartbeats VALUES ('asia-1', '4772f557-b0b7-452c-b5f0-03f066634345', '2026-12-25 04:56:14.096884+00', '00:00:01', 15000, '2026-12-25 04:56:14.142567+00', true, '2026-12-25 04:56:15.142567+00', 0, 0, 0, 97, '{"observedAt": 1798174574142, "reconnects": 0, "sqlFailures": 0, "databasePoolWaiting": 0, "databasePoolWaitMsMax": 0.002, "databasePoolWaitersMax": 0, "controlActivityRecoveryFailures": 0}', '[{"at": "2026-12-25T04:56:10Z", "site": "registration", "count": 1, "maxNs": 1143000}]', true);
+INSERT INTO public.relay_cells VALUES ('us-1', 'http://127.0.0.1:38325', 'us-central1', true, 13410, 13410, 1);
+INSERT INTO public.relay_cells VALUES ('asia-1', 'http://127.0.0.1:44487', 'asia-east2', true, 13410, 13410, 0);
+INSERT INTO public.relay_confirm_results VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'bc4b77a3-97f1-4427-935b-8bb896726db5', 'b83025b5-4654-408f-8f11-07a1601a7435', 1, 'current', true, '2027-01-24 04:56:14.533694+00', NULL, '2026-12-25 05:56:14.533694+00');
+INSERT INTO public.relay_device_changes VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'lost phone', 5, '2026-12-25 05:56:14.568237+00');
+INSERT INTO public.relay_device_changes VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'phone', 6, '2026-12-25 05:56:14.570311+00');
+INSERT INTO public.relay_device_changes VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'tablet', 7, '2026-12-25 05:56:14.572723+00');
+INSERT INTO public.relay_devices VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'lost phone', 1, 'CF34Rcdv4w3qiHyzMnb00yJ5J2oROnwfr3xDP2Bb108', '2027-01-24 04:56:14.553552+00', NULL, NULL, true);
+INSERT INTO public.relay_devices VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'phone', 2, 'fSSDCoHohMjFcTe1YhjOLcorkLelAkVbbfrhBWtNB8o', '2027-01-24 04:56:14.570311+00', 'MCGOeFh4xxSOnLd7ttOfmZHZ6V2h_gM-bTpnQwdqiMg', '2026-12-26 04:56:14.570311+00', false);
+INSERT INTO public.relay_events VALUES (1, 'epoch-changed', 'user-1', 'IdzIo0FzRJDXKYLv', 'asia-1', '{"epoch": 2, "reason": "rehome", "graceMs": 0, "targetCellId": "us-1"}', '2026-12-25 04:56:14.442098+00');
+INSERT INTO public.relay_events VALUES (2, 'device-revoked', 'user-1', 'IdzIo0FzRJDXKYLv', 'us-1', '{"relayDeviceId": "lost phone"}', '2026-12-25 04:56:14.569303+00');
+INSERT INTO public.relay_events VALUES (3, 'admission-changed', NULL, NULL, 'us-1', '{"held": true, "state": "general", "draining": false, "generation": 2}', '2026-12-25 04:56:14.575053+00');
+INSERT INTO public.relay_events VALUES (4, 'user-removed', '77b8ffb8-bbf1-402f-ae88-3ae72648ec63', NULL, NULL, NULL, '2026-12-25 04:56:14.611594+00');
 INSERT INTO public.relay_feed_marks VALUES (true, 0, 0);
-INSERT INTO public.relay_install_results VALUES ('user-1', '_QjVBWI087cEivLT', 'phone', '80949e1d-0f3d-4eb8-88d8-eab1fb11242e', 'relay-basis', 1, '2027-01-24 04:37:05.819876+00', NULL, '2027-01-24 04:37:05.819876+00');
-INSERT INTO public.relay_install_results VALUES ('user-1', '_QjVBWI087cEivLT', 'lost phone', '5602194f-c76d-4c39-8f36-5a2cc7af32cf', 'relay-basis', 1, '2027-01-24 04:37:05.875345+00', NULL, '2027-01-24 04:37:05.875345+00');
-INSERT INTO public.relay_install_results VALUES ('user-1', '_QjVBWI087cEivLT', 'phone', 'rotation', 'authenticated-direct', 2, '2027-01-24 04:37:05.884968+00', '2026-12-26 04:37:05.884968+00', '2027-01-24 04:37:05.884968+00');
-INSERT INTO public.relay_invites OVERRIDING SYSTEM VALUE VALUES (1, 'user-1', '_QjVBWI087cEivLT', 'phone', '_LNjsLrDyH_n9VRs20bO8Ez4M-hwWn-PcV3mnpwmEAg', 'consumed', 4, '2026-12-25 04:37:20.792666+00', '2026-12-25 04:37:22.792666+00', '2026-12-25 04:37:05.785767+00', '2026-12-25 04:46:35.785767+00');
-INSERT INTO public.relay_invites OVERRIDING SYSTEM VALUE VALUES (2, 'user-1', '_QjVBWI087cEivLT', 'lost phone', 'JOnYPTmP2CTYsHhaxV0KLUrKqIM8MphnMjFlxJ5_rUM', 'consumed', 4, '2026-12-25 04:37:20.858989+00', '2026-12-25 04:37:22.858989+00', '2026-12-25 04:37:05.789555+00', '2026-12-25 04:46:35.789555+00');
-INSERT INTO public.relay_invites OVERRIDING SYSTEM VALUE VALUES (3, 'user-1', '_QjVBWI087cEivLT', 'tablet', 'VsJRohXni-o_XwNf-lJGPn3rCxewZ2x0nczhJi5C5vY', 'open', 5, '-infinity', '-infinity', '2026-12-25 04:37:05.889432+00', '2026-12-25 04:46:35.889432+00');
-INSERT INTO public.relay_move_history VALUES ('1f7a9f73-ef44-4959-aa01-94fa33bb97b9', 'user-1', '_QjVBWI087cEivLT', 'rehome', 'completed', NULL, 'asia-1', 'us-1', '2026-12-25 04:37:05.665691+00', '2026-12-25 04:37:05.772877+00');
-INSERT INTO public.relay_moves VALUES ('user-1', '_QjVBWI087cEivLT', '74b36154-85dc-45b3-9e8e-fe6b19f41036', 'manual', 'queued', DEFAULT, 'us-1', 2, 'asia-1', '00:01:00', '2026-12-25 04:37:05.915253+00', '2026-12-25 04:37:05.915253+00', '2026-12-25 04:37:05.915253+00', 0, NULL);
-INSERT INTO public.relay_region_windows VALUES ('user-1', '_QjVBWI087cEivLT', 1, 1, 'asia-east2', '2026-12-26 04:37:05.658141+00', '2026-12-25 04:37:05.665691+00');
-INSERT INTO public.relay_rehome_attempts VALUES ('cc6dacf9-8c6c-57c0-8e6e-ee547288e800', '1f7a9f73-ef44-4959-aa01-94fa33bb97b9', '2026-12-25 04:37:05.743776+00');
+INSERT INTO public.relay_install_results VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'phone', '234d89fc-f015-4c44-9c7d-a1509ba8cb36', 'relay-basis', 1, '2027-01-24 04:56:14.51413+00', NULL, '2027-01-24 04:56:14.51413+00');
+INSERT INTO public.relay_install_results VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'lost phone', '8f7261c6-998e-42c2-b26f-aa897a3abbef', 'relay-basis', 1, '2027-01-24 04:56:14.553552+00', NULL, '2027-01-24 04:56:14.553552+00');
+INSERT INTO public.relay_install_results VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'phone', 'rotation', 'authenticated-direct', 2, '2027-01-24 04:56:14.570311+00', '2026-12-26 04:56:14.570311+00', '2027-01-24 04:56:14.570311+00');
+INSERT INTO public.relay_invites OVERRIDING SYSTEM VALUE VALUES (1, 'user-1', 'IdzIo0FzRJDXKYLv', 'phone', '0GNq_HXBLhAibtZtnwBrN82o6SIlAYSBo2rEWOzzvaA', 'consumed', 4, '2026-12-25 04:56:29.51112+00', '2026-12-25 04:56:31.51112+00', '2026-12-25 04:56:14.504066+00', '2026-12-25 05:05:44.504066+00');
+INSERT INTO public.relay_invites OVERRIDING SYSTEM VALUE VALUES (2, 'user-1', 'IdzIo0FzRJDXKYLv', 'lost phone', 'QV3DeHTd6pcFszyRczHZwAqx8rBJQHEPb9jpNDphN8U', 'consumed', 4, '2026-12-25 04:56:29.545321+00', '2026-12-25 04:56:31.545321+00', '2026-12-25 04:56:14.50906+00', '2026-12-25 05:05:44.50906+00');
+INSERT INTO public.relay_invites OVERRIDING SYSTEM VALUE VALUES (3, 'user-1', 'IdzIo0FzRJDXKYLv', 'tablet', 'WuRig3u3AmoLZl5_vDD_k11lCD9BWhC1D3aJA9_8w4s', 'open', 5, '-infinity', '-infinity', '2026-12-25 04:56:14.572723+00', '2026-12-25 05:05:44.572723+00');
+INSERT INTO public.relay_move_history VALUES ('21a29e87-53b1-4813-8625-fccd48f92968', 'user-1', 'IdzIo0FzRJDXKYLv', 'rehome', 'completed', NULL, 'asia-1', 'us-1', '2026-12-25 04:56:14.296824+00', '2026-12-25 04:56:14.494372+00');
+INSERT INTO public.relay_moves VALUES ('user-1', 'IdzIo0FzRJDXKYLv', '7b2d8a4b-cbf4-480c-9b58-11371413c61a', 'manual', 'queued', DEFAULT, 'us-1', 2, 'asia-1', '00:01:00', '2026-12-25 04:56:14.577434+00', '2026-12-25 04:56:14.577434+00', '2026-12-25 04:56:14.577434+00', 0, NULL);
+INSERT INTO public.relay_region_windows VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 1, 1, 'asia-east2', '2026-12-26 04:56:14.284274+00', '2026-12-25 04:56:14.296824+00');
+INSERT INTO public.relay_rehome_attempts VALUES ('b1274f0c-d41f-5397-a382-72de3c827da7', '21a29e87-53b1-4813-8625-fccd48f92968', '2026-12-25 04:56:14.44037+00');
 INSERT INTO public.relay_rehome_control VALUES (true, 2, true, 100, '1970-01-01 00:00:00+00', 60000, 1000, '24:00:00', '00:00:00');
-INSERT INTO public.relay_rehome_worker VALUES (true, '2026-12-25 04:37:05.744991+00', '1970-01-01 00:00:00+00', 0);
-INSERT INTO public.relay_removed_users VALUES ('removed@example.com', NULL, '2026-12-25 04:37:06.077525+00');
-INSERT INTO public.relay_schema_migrations VALUES (1, 'fleet', '2026-12-25 04:37:04.576258+00');
-INSERT INTO public.relay_schema_migrations VALUES (2, 'feed', '2026-12-25 04:37:04.630279+00');
-INSERT INTO public.relay_schema_migrations VALUES (3, 'credentials', '2026-12-25 04:37:04.640137+00');
-INSERT INTO public.relay_schema_migrations VALUES (4, 'sign_in', '2026-12-25 04:37:04.667366+00');
-INSERT INTO public.relay_seats VALUES ('user-1', '_QjVBWI087cEivLT', 'us-1', NULL, 'cfd480af-8220-42df-81ad-bee8679068a8', 1, 1, true, '2026-12-25 04:37:05.772877+00');
-INSERT INTO public.relay_sign_in_codes VALUES ('4e9fc94f-ed81-49eb-a3e4-d2a6733d43c3', 'h20625qCNkUI_Nli_tAF8stMlJBkplP_1GILU9xBftI', '2026-12-26 04:37:06.010078+00');
-INSERT INTO public.relay_sign_in_grants VALUES ('Kd5nS9LICP7EmwlkgzF1eRNfipXvaOB7qBvm_YutFAk', '4e9fc94f-ed81-49eb-a3e4-d2a6733d43c3', 'rjZLEbXjIo74SKZvTw7QcqGcdbShIFwuEAhIZ1NE3oM', 'h20625qCNkUI_Nli_tAF8stMlJBkplP_1GILU9xBftI', '2026-12-25 04:42:06.02369+00');
-INSERT INTO public.relay_sign_in_guesses VALUES ('127.0.0.1/32', '2026-12-25 04:38:06.086662+00');
-INSERT INTO public.relay_sign_in_sessions VALUES ('HByZCEtBt0KzLaPx5AxmctxkoeZJ2PK66t87xcLfZ1o', 'ae3a7dc6-672b-4a0f-a700-8f949bc46a24', false, '2027-03-25 04:37:05.960294+00');
-INSERT INTO public.relay_sweep_leases VALUES ('rehome-outcomes', 'b9ca540f-6947-4a14-9695-7ba80a270313', '2026-12-25 04:52:05.477188+00');
-INSERT INTO public.relay_sweep_leases VALUES ('feed', 'ca2608db-e3a7-4ec3-9391-f34947e94c8e', '2026-12-25 04:40:05.532425+00');
-INSERT INTO public.relay_sweep_leases VALUES ('credentials', '3b6e6f8d-8b8d-408a-aa29-3440e5ec795f', '2026-12-25 04:40:05.537094+00');
-INSERT INTO public.relay_sweep_leases VALUES ('move-history', 'e2136c40-b213-4752-adc5-8c80c4ec433e', '2026-12-25 04:40:05.53921+00');
-INSERT INTO public.relay_sweep_leases VALUES ('rehome-attempts', '4a59474a-d2a9-41a7-af6a-90042a225abb', '2026-12-25 04:40:05.540111+00');
-INSERT INTO public.relay_sweep_leases VALUES ('seats', '54e6a813-7aac-4034-a7a7-cc164af4a25c', '2026-12-25 04:37:07.491878+00');
-INSERT INTO public.relay_sweep_leases VALUES ('drains', 'e9882419-e437-4c89-9b4b-d2a8cdb3e616', '2026-12-25 04:37:07.3+00');
-INSERT INTO public.relay_users VALUES ('ae3a7dc6-672b-4a0f-a700-8f949bc46a24', 'ada@example.com', NULL, '2026-12-25 04:37:05.937059+00', '2026-12-25 04:37:05.960294+00');
-INSERT INTO public.relay_users VALUES ('4e9fc94f-ed81-49eb-a3e4-d2a6733d43c3', 'halfway@example.com', NULL, '2026-12-25 04:37:06.010078+00', NULL);
+INSERT INTO public.relay_rehome_worker VALUES (true, '2026-12-25 04:56:14.441628+00', '1970-01-01 00:00:00+00', 0);
+INSERT INTO public.relay_removed_users VALUES ('removed@example.com', NULL, '2026-12-25 04:56:14.610155+00');
+INSERT INTO public.relay_schema_migrations VALUES (1, 'fleet', '2026-12-25 04:56:13.829137+00');
+INSERT INTO public.relay_schema_migrations VALUES (2, 'feed', '2026-12-25 04:56:13.896888+00');
+INSERT INTO public.relay_schema_migrations VALUES (3, 'credentials', '2026-12-25 04:56:13.905892+00');
+INSERT INTO public.relay_schema_migrations VALUES (4, 'sign_in', '2026-12-25 04:56:13.92886+00');
+INSERT INTO public.relay_seats VALUES ('user-1', 'IdzIo0FzRJDXKYLv', 'us-1', NULL, '1683c796-4651-4037-8352-3b6fa692566c', 1, 1, true, '2026-12-25 04:56:14.455978+00');
+INSERT INTO public.relay_sign_in_codes VALUES ('06b475f8-d6ef-43c5-a4f2-883a3cc075b7', 'tYObpyPyeQ-lPvuly9jN0sH_tvIch0O0MJQTGItrbjI', '2026-12-26 04:56:14.606794+00');
+INSERT INTO public.relay_sign_in_grants VALUES ('l5xXxIDsHdHrKG-VGuFszZ3HAHmfcPCztHyaZGEdHUM', '06b475f8-d6ef-43c5-a4f2-883a3cc075b7', 'G2yFnilCTB0gdMMM8IaPXvdWjGbAD10D6f49Wr3BJhU', 'tYObpyPyeQ-lPvuly9jN0sH_tvIch0O0MJQTGItrbjI', '2026-12-25 05:01:14.608222+00');
+INSERT INTO public.relay_sign_in_guesses VALUES ('127.0.0.1/32', '2026-12-25 04:57:14.612846+00');
+INSERT INTO public.relay_sign_in_sessions VALUES ('whftMnf3yoIi2eo2HkMqhtwm8oy7qmx7RjyQzTw-uBw', '0ceb3fc5-9ee7-4be0-8e87-e628a39de858', false, '2027-03-25 04:56:14.590737+00');
+INSERT INTO public.relay_sweep_leases VALUES ('rehome-outcomes', '18be1b2a-d8e8-4bbe-bb45-6325bb41e51f', '2026-12-25 05:11:14.196259+00');
+INSERT INTO public.relay_sweep_leases VALUES ('credentials', 'bcf0d73d-07d5-40eb-ba63-d2de5e807969', '2026-12-25 04:59:14.211143+00');
+INSERT INTO public.relay_sweep_leases VALUES ('feed', '0dc6ad34-d08b-4bb7-b658-f201dc3b772a', '2026-12-25 04:59:14.215903+00');
+INSERT INTO public.relay_sweep_leases VALUES ('rehome-attempts', 'aa268203-6c56-4f74-bce9-4540d1664acf', '2026-12-25 04:59:14.226154+00');
+INSERT INTO public.relay_sweep_leases VALUES ('move-history', 'e89495eb-61c2-47a7-a695-4b2013834f8a', '2026-12-25 04:59:14.228834+00');
+INSERT INTO public.relay_sweep_leases VALUES ('drains', '936c42d5-c83b-471c-85e6-cb6ac134de1f', '2026-12-25 04:56:14.967832+00');
+INSERT INTO public.relay_sweep_leases VALUES ('seats', '274bcd1e-3c87-4bc6-b794-e84bc216dc79', '2026-12-25 04:56:15.282571+00');
+INSERT INTO public.relay_users VALUES ('0ceb3fc5-9ee7-4be0-8e87-e628a39de858', 'ada@example.com', NULL, '2026-12-25 04:56:14.580311+00', '2026-12-25 04:56:14.590737+00');
+INSERT INTO public.relay_users VALUES ('06b475f8-d6ef-43c5-a4f2-883a3cc075b7', 'halfway@example.com', NULL, '2026-12-25 04:56:14.606794+00', NULL);
 SELECT pg_catalog.setval('public.relay_device_change_numbers', 7, true);
 SELECT pg_catalog.setval('public.relay_event_positions', 4, true);
 SELECT pg_catalog.setval('public.relay_invites_id_seq', 3, true);
@@ -1031,6 +1121,8 @@ ALTER TABLE ONLY public.relay_users
 CREATE INDEX relay_access_keys_user ON public.relay_access_keys USING btree (user_id);
 CREATE INDEX relay_access_tokens_expiry ON public.relay_access_tokens USING btree (expires_at);
 CREATE INDEX relay_access_tokens_session ON public.relay_access_tokens USING btree (refresh_hash);
+CREATE INDEX relay_assignments_by_host ON public.relay_assignments USING btree (host_id COLLATE "POSIX");
+CREATE INDEX relay_cell_heartbeats_inherited ON public.relay_cell_heartbeats USING btree (cell_id) WHERE inherited;
 CREATE INDEX relay_confirm_results_expiry ON public.relay_confirm_results USING btree (expires_at);
 CREATE INDEX relay_device_changes_expiry ON public.relay_device_changes USING btree (expires_at);
 CREATE INDEX relay_devices_current ON public.relay_devices USING btree (host_id, "left"(current_hash, 6));
@@ -1048,6 +1140,7 @@ CREATE INDEX relay_moves_ready ON public.relay_moves USING btree (queue, source_
 CREATE INDEX relay_rehome_attempts_by_age ON public.relay_rehome_attempts USING btree (committed_at);
 CREATE INDEX relay_removed_users_account ON public.relay_removed_users USING btree (oidc_account);
 CREATE INDEX relay_seats_by_cell ON public.relay_seats USING btree (cell_id COLLATE "C", incarnation, lapses_at);
+CREATE INDEX relay_seats_pending ON public.relay_seats USING btree (lapses_at) WHERE (claim IS NULL);
 CREATE INDEX relay_sign_in_codes_expiry ON public.relay_sign_in_codes USING btree (expires_at);
 CREATE INDEX relay_sign_in_grants_expiry ON public.relay_sign_in_grants USING btree (expires_at);
 CREATE INDEX relay_sign_in_grants_user ON public.relay_sign_in_grants USING btree (user_id);
