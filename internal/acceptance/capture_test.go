@@ -79,14 +79,15 @@ func appendUnframed(seen, stream []byte) []byte {
 	before, upgraded, _ := bytes.Cut(stream, []byte("Upgrade: websocket"))
 	headers, frames, _ := bytes.Cut(upgraded, []byte("\r\n\r\n"))
 	seen = append(append(seen, before...), headers...)
-	for r := bytes.NewReader(frames); ; {
-		frame, err := ws.ReadFrame(r)
+	for r := bytes.NewBuffer(frames); ; {
+		header, err := ws.ReadHeader(r)
 		if err != nil {
 			return seen
 		}
-		if frame.Header.Masked {
-			frame = ws.UnmaskFrameInPlace(frame)
+		start := len(seen)
+		seen = append(seen, r.Next(int(header.Length))...)
+		if header.Masked {
+			ws.Cipher(seen[start:], header.Mask, 0)
 		}
-		seen = append(seen, frame.Payload...)
 	}
 }
