@@ -88,11 +88,16 @@ func TestF9PeersThatLeaveFreeTheirSlots(t *testing.T) {
 	for range phones + 1 {
 		waiting = append(waiting, h.DialPhone(resume))
 	}
-	r.awaitGauge("lookups that wait", &r.m.DatabasePoolWaiting, phones)
+	<-trap.Reached()
+	// The cell's own background work may be in the queue too.
+	fleettest.Eventually(t, "the lookups to wait", func() bool {
+		queued, _ := r.m.DatabasePoolWaiting.Value()
+		return queued >= int64(phones)
+	})
 	for _, phone := range waiting {
 		phone.Drop()
 	}
-	r.awaitGauge("lookups that wait", &r.m.DatabasePoolWaiting, 0)
+	r.awaitGauge("phones still looked up", &r.m.PreAuthConnections, 1)
 	trap.Release()
 	baseline()
 	if got := r.cell.DBProxy.Labels("heartbeat", "read-occupancy", "read-feed", faultproxy.LabelConnect, faultproxy.LabelNone); !slices.Equal(got, []string{"accept-device"}) {

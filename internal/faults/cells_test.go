@@ -62,13 +62,17 @@ func TestF11CellProcessDrains(t *testing.T) {
 			r := startRig(t, devfleet.Config{Directors: 2, CellArgs: []string{"--drain-pace", pace.String(), "--drain-grace", grace.String()}})
 			hosts, cell := r.join(inRegion(devfleet.RegionAsia, 800)...), r.Cells[2]
 			talkers := r.pairAll(hosts[:20])
-			splicedFor := make(chan time.Duration, len(talkers))
+			type spliceEnd struct {
+				hostID string
+				at     time.Time
+			}
+			ends := make(chan spliceEnd, len(talkers))
 			each(r, talkers, func(ctx context.Context, d *device) error {
 				conn, err := d.resume(ctx)
 				if err == nil {
 					r.running.Go(func() {
 						_ = d.converse(r.clients, conn) // until the grace ends it
-						splicedFor <- time.Since(d.host.lastSaw(client.EventDraining))
+						ends <- spliceEnd{d.host.ID(), time.Now()}
 					})
 				}
 				return err
@@ -97,10 +101,12 @@ func TestF11CellProcessDrains(t *testing.T) {
 			if spread < pace/2 {
 				t.Errorf("80%% of the drain frames came within %v, with a pace of %v", spread, pace)
 			}
+			conn := r.conn()
 			for range talkers {
-				// The grace begins a little before the host hears of it.
-				if lasted := <-splicedFor; lasted < grace-time.Second {
-					t.Errorf("a splice ended %v after its drain frame, with a grace of %v", lasted, grace)
+				end, moved := <-ends, time.Time{}
+				must(t, conn.QueryRow(t.Context(), `SELECT min(appended_at) FROM relay_events WHERE host_id = $1`, end.hostID).Scan(&moved))
+				if lasted := end.at.Sub(moved); lasted < grace {
+					t.Errorf("a splice ended %v after its host's move, with a grace of %v", lasted, grace)
 				}
 			}
 			r.verifyAll(talkers)
