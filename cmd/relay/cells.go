@@ -40,20 +40,27 @@ func (a cellArg) path() string { return "/cells/" + string(a.Cell) }
 
 var errStale = errors.New("the director has no fresh view of the fleet")
 
-// find returns the cell as it is now. A director that is merely slow gets a few tries.
-func (a cellArg) find(ctx context.Context, t *target) (admin.Cell, admin.Fleet, error) {
-	var fleet admin.Fleet
+func fresh(fleet admin.Fleet) bool    { return !fleet.Stale }
+func everRead(fleet admin.Fleet) bool { return fleet.AgeMs != nil }
+
+// awaitFleet gives a director that is merely slow a few tries at a usable snapshot.
+func awaitFleet(ctx context.Context, t *target, usable func(admin.Fleet) bool) (admin.Fleet, error) {
 	for try := 1; ; try++ {
-		var err error
-		if fleet, err = admin.Get[admin.Fleet](ctx, t.Client, "/fleet"); err != nil {
-			return admin.Cell{}, fleet, err
-		}
-		if !fleet.Stale {
-			break
+		fleet, err := admin.Get[admin.Fleet](ctx, t.Client, "/fleet")
+		if err != nil || usable(fleet) {
+			return fleet, err
 		}
 		if try == 10 || !rest(ctx, watchPeriod) {
-			return admin.Cell{}, fleet, fmt.Errorf("%w: %s", errStale, fleet.Cause)
+			return fleet, fmt.Errorf("%w: %s", errStale, fleet.Cause)
 		}
+	}
+}
+
+// find returns the cell as it is now.
+func (a cellArg) find(ctx context.Context, t *target) (admin.Cell, admin.Fleet, error) {
+	fleet, err := awaitFleet(ctx, t, fresh)
+	if err != nil {
+		return admin.Cell{}, fleet, err
 	}
 	i := slices.IndexFunc(fleet.Cells, func(c admin.Cell) bool { return name(c.ID) == a.Cell })
 	if i < 0 {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"example.com/relay/internal/admin"
 	"example.com/relay/internal/display"
 	"example.com/relay/internal/doctor"
 )
@@ -29,7 +28,7 @@ func (c *doctorCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 	// Without an admin token, or a relay that answers, the other checks still tell.
-	if fleet, err := admin.Get[admin.Fleet](ctx, t.Client, "/fleet"); err == nil {
+	if fleet, err := awaitFleet(ctx, t, everRead); err == nil {
 		cfg.Cells = fleet.Cells
 	}
 	findings := doctor.Run(ctx, cfg)

@@ -68,9 +68,9 @@ func (c *probeCmd) Run(ctx context.Context, con *console) error {
 	return nil
 }
 
-// choose makes do with a stale list: that is when a probe is wanted most.
 func (c *probeCmd) choose(ctx context.Context, t *target) ([]admin.Cell, error) {
-	fleet, err := admin.Get[admin.Fleet](ctx, t.Client, "/fleet")
+	// A stale list will do: that is when a probe is wanted most.
+	fleet, err := awaitFleet(ctx, t, everRead)
 	if err != nil {
 		return nil, err
 	}
