@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -12,6 +13,10 @@ import (
 	"example.com/relay/internal/wire"
 )
 
+// hangUpTime is for a cell to see every idle host go. Their seats are freed only
+// after the orphan grace, when the samples are over.
+const hangUpTime = 2 * time.Second
+
 // Series of the latency row.
 const (
 	crowded = "with idle hosts"
@@ -19,40 +24,37 @@ const (
 )
 
 // measureIdle gives the idle hosts a new cell, whose memory no other row has
-// grown. Their pings would disturb any other relay on the core, so latency
-// without them is sampled before and after instead of interleaved.
+// grown. Latency without them is sampled on that same cell once they have gone:
+// a second fleet's polling on these cores would be as large as the effect.
 func (r *run) measureIdle(ctx context.Context, wantMemory, wantLatency bool) error {
 	memory := harness.Result{Title: fmt.Sprintf("%d idle, authenticated hosts", r.IdleHosts), Unit: "resident KiB per host"}
 	with, without := harness.Series{Name: crowded}, harness.Series{Name: alone}
-	var empty *fleet
-	var err error
-	if wantLatency {
-		if empty, err = r.sharedFleet(ctx, false); err != nil {
-			return err
-		}
-		if err := r.sampleLatency(ctx, empty, &without, (r.Rounds+1)/2); err != nil {
-			return err
-		}
-	}
 	for _, secure := range []bool{false, true} {
 		withLatency := wantLatency && !secure
 		if !wantMemory && !withLatency {
 			continue
 		}
-		err := r.withIdleHosts(ctx, secure, func(ctx context.Context, f *fleet, emptyKiB float64) error {
-			if wantMemory {
-				if err := r.sampleMemory(ctx, f, emptyKiB, &memory); err != nil {
-					return err
+		var open closers
+		f, err := r.startFleet(ctx, &open, secure)
+		if err == nil {
+			err = r.withIdleHosts(ctx, f, func(ctx context.Context, emptyKiB float64) error {
+				if wantMemory {
+					if err := r.sampleMemory(ctx, f, emptyKiB, &memory); err != nil {
+						return err
+					}
 				}
-			}
-			if withLatency {
-				return r.sampleLatency(ctx, f, &with, r.Rounds)
-			}
-			return nil
-		})
-		if err == nil && withLatency {
-			err = r.sampleLatency(ctx, empty, &without, r.Rounds/2)
+				if withLatency {
+					return r.sampleLatency(ctx, f, &with)
+				}
+				return nil
+			})
 		}
+		if err == nil && withLatency {
+			if err = harness.Sleep(ctx, hangUpTime); err == nil {
+				err = r.sampleLatency(ctx, f, &without)
+			}
+		}
+		open.close()
 		if err != nil {
 			return err
 		}
@@ -72,16 +74,12 @@ func (r *run) measureIdle(ctx context.Context, wantMemory, wantLatency bool) err
 }
 
 // withIdleHosts calls measure with a context that ends if any host is dropped.
-func (r *run) withIdleHosts(ctx context.Context, secure bool, measure func(ctx context.Context, f *fleet, emptyKiB float64) error) error {
+func (r *run) withIdleHosts(ctx context.Context, f *fleet, measure func(ctx context.Context, emptyKiB float64) error) error {
 	var open closers
 	defer open.close()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	r.Logf("connecting %d hosts to a new %s fleet", r.IdleHosts, transportName(secure))
-	f, err := r.startFleet(ctx, &open, secure)
-	if err != nil {
-		return err
-	}
+	r.Logf("connecting %d hosts to a new %s fleet", r.IdleHosts, transportName(f.trust != nil))
 	emptyKiB, err := f.residentKiB()
 	if err != nil {
 		return err
@@ -108,7 +106,7 @@ func (r *run) withIdleHosts(ctx context.Context, secure bool, measure func(ctx c
 	if dials.Wait() != nil || ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return measure(ctx, f, emptyKiB)
+	return measure(ctx, emptyKiB)
 }
 
 // sampleMemory watches one ping period. It forces no collection, so garbage
@@ -143,8 +141,10 @@ func (r *run) sampleMemory(ctx context.Context, f *fleet, emptyKiB float64, resu
 	return f.saveProfile(ctx, "heap?gc=1", filepath.Join(r.Out, "idle-"+series.Name+".prof"))
 }
 
-func (r *run) sampleLatency(ctx context.Context, f *fleet, series *harness.Series, rounds int) error {
-	for range rounds {
+func (r *run) sampleLatency(ctx context.Context, f *fleet, series *harness.Series) error {
+	// The generator's own collections grow with its idle hosts, and would be timed as the cell's.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	for range r.Rounds {
 		err := drive(ctx, f.relay(), pingPong, func(t *traffic) error {
 			p99, err := t.p99(r.Duration)
 			series.Samples = append(series.Samples, p99)
