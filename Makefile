@@ -17,7 +17,7 @@ SHELL := /usr/bin/env sh
 .PHONY: help demo dev build test test-postgres faults schema-dump browser acceptance dist deb race fuzz bench bench-fleet lint fmt generate infra-check clean need-go need-postgres
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: need-postgres build ## Start a local fleet, move a host from Asia to the US, and stop
 	@bin/relay dev --demo --db-delay asia-east2=150ms
