@@ -9,7 +9,7 @@ PATH="$PATH:/usr/sbin"
 tools=.tools/bench
 mkdir -p "$tools/node"
 
-has() { command -v "$1" >/dev/null; }
+. scripts/install.sh
 
 echo "Building the benchmark and Tailscale's DERP server. The first time, Go downloads their modules."
 go -C bench build -o "../$tools/" . ./derpserver
@@ -23,21 +23,8 @@ has node || missing="$missing nodejs"
 has npm || missing="$missing npm"
 has taskset || missing="$missing util-linux"
 if [ -n "$missing" ]; then
-	as_root=
-	[ "$(id -u)" -eq 0 ] || as_root="sudo "
-	if [ -n "${RELAY_NO_INSTALL:-}" ] || ! has apt-get || { [ -n "$as_root" ] && ! has sudo; }; then
-		echo "The benchmark needs these packages. Install them, then run this again:$missing" >&2
-		exit 1
-	fi
-	install="${as_root}apt-get update -qq; ${as_root}env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends$missing"
-	echo "The benchmark needs programs that this machine lacks. Installing them with:"
-	echo "  $install"
-	echo "HAProxy's package may also start a system-wide service. The benchmark does not use it."
-	if ! sh -c "$install" >"$tools/install.log" 2>&1; then
-		tail -n 15 "$tools/install.log" >&2
-		echo "The install failed; $tools/install.log has all of its output." >&2
-		exit 1
-	fi
+	install_packages "The benchmark needs$missing" \
+		"HAProxy's package may also start a system-wide service. The benchmark does not use it." "$missing"
 fi
 ln -sf "$(command -v haproxy)" "$tools/haproxy"
 
