@@ -129,7 +129,7 @@ func (a *API) events(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	var page feed.Page
+	page := feed.Page{Events: []feed.Event{}}
 	if after < 0 {
 		page.Next, err = feed.Head(c.Request().Context(), a.cfg.DB, a.cfg.Feed)
 	} else {
@@ -138,6 +138,5 @@ func (a *API) events(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	page.Events = append([]feed.Event{}, page.Events...)
 	return c.JSON(http.StatusOK, page)
 }
