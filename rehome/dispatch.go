@@ -12,6 +12,7 @@ import (
 
 	"example.com/relay/assignment"
 	"example.com/relay/internal/pg"
+	"example.com/relay/internal/wait"
 )
 
 const (
@@ -66,7 +67,7 @@ func (d *Dispatcher) Run(ctx context.Context) error {
 		}
 		failing = err != nil
 		p.log(d.cfg.Log)
-		if !sleep(ctx, cmp.Or(p.rest, d.cfg.Poll)) {
+		if !wait.For(ctx, cmp.Or(p.rest, d.cfg.Poll)) {
 			return nil
 		}
 	}
@@ -185,7 +186,7 @@ func (d *Dispatcher) send(ctx context.Context, errands []errand, interval time.D
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	for i := range errands {
-		if i > 0 && !sleep(open, interval*11/10) {
+		if i > 0 && !wait.For(open, interval*11/10) {
 			return i
 		}
 		sending.Go(func() {

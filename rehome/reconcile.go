@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"example.com/relay/internal/pg"
+	"example.com/relay/internal/wait"
 )
 
 const (
@@ -54,7 +55,7 @@ func (f fate) result() (result Result, settled bool) {
 // database answers, the cell cannot know whether the host is still its own.
 func (c *Committer) reconcile(ctx context.Context, req Request, cause error) (Result, error) {
 	c.log.Warn().Err(cause).Stringer("attemptId", req.AttemptID).Msg("reconciling a rehome")
-	for wait := firstReconcileRetry; ; wait = min(2*wait, lastReconcileRetry) {
+	for delay := firstReconcileRetry; ; delay = min(2*delay, lastReconcileRetry) {
 		var found fate
 		f := pg.NewFlight("rehome-reconcile", pg.Background)
 		f.Exec(raiseFenceSQL, req.UserID, req.RelayHostID)
@@ -65,18 +66,8 @@ func (c *Committer) reconcile(ctx context.Context, req Request, cause error) (Re
 			}
 			return deferred(DatabaseUnavailable), nil
 		}
-		if !sleep(ctx, wait) {
+		if !wait.For(ctx, delay) {
 			return Result{}, ctx.Err()
 		}
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"example.com/relay/assignment"
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/display"
+	"example.com/relay/internal/wait"
 )
 
 type cellsCmd struct {
@@ -50,7 +51,7 @@ func awaitFleet(ctx context.Context, t *target, usable func(admin.Fleet) bool) (
 		if err != nil || usable(fleet) {
 			return fleet, err
 		}
-		if try == 10 || !rest(ctx, watchPeriod) {
+		if try == 10 || !wait.For(ctx, watchPeriod) {
 			return fleet, fmt.Errorf("%w: %s", errStale, fleet.Cause)
 		}
 	}

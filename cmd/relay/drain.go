@@ -15,6 +15,7 @@ import (
 	"example.com/relay/assignment"
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/display"
+	"example.com/relay/internal/wait"
 )
 
 const watchPeriod = 500 * time.Millisecond
@@ -73,7 +74,7 @@ func (c *cellsDrainCmd) watch(ctx context.Context, con *console, t *target, tota
 				return cell, nil
 			}
 		}
-		if !rest(ctx, watchPeriod) {
+		if !wait.For(ctx, watchPeriod) {
 			return cell, exitError{exitUnhealthy, fmt.Errorf("stopped waiting with %s left on %s; the drain goes on", count(left, "seat"), c.Cell)}
 		}
 	}
@@ -100,16 +101,6 @@ func passing(err error) bool {
 	}
 	_, unreachable := errors.AsType[*url.Error](err)
 	return unreachable || errors.Is(err, errStale)
-}
-
-// rest reports whether d passed before ctx ended.
-func rest(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // progressLine redraws one line on a terminal, and elsewhere prints each change.

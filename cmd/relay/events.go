@@ -10,6 +10,7 @@ import (
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/display"
 	"example.com/relay/internal/feed"
+	"example.com/relay/internal/wait"
 )
 
 const recentPositions = 50
@@ -54,7 +55,7 @@ func (c *eventsCmd) Run(ctx context.Context, con *console) error {
 			fmt.Fprintln(con.errOut, "waiting:", display.Text(err.Error()))
 		}
 		failing = err != nil
-		if !page.More && !page.Missed && (!c.Follow || !rest(ctx, watchPeriod)) {
+		if !page.More && !page.Missed && (!c.Follow || !wait.For(ctx, watchPeriod)) {
 			return nil
 		}
 	}

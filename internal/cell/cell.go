@@ -173,16 +173,6 @@ func (c *Cell) serve(ctx context.Context) error {
 
 func (c *Cell) stopCause() session.Cause { return c.causeOf(c.running, c.running.Err()) }
 
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // signal wakes a loop without waiting for it.
 func signal(wake chan<- struct{}) {
 	select {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"example.com/relay/assignment"
+	"example.com/relay/internal/wait"
 )
 
 // pacePerHost shortens the drain of a small cell, whose devices are refused until
@@ -63,7 +64,7 @@ func (c *Cell) askForMoves(ctx context.Context, pace, grace time.Duration) bool 
 			}
 			return found
 		}
-		if c.sessions.Counts().Sessions == 0 || !pause(ctx, c.cfg.RetryPeriod) {
+		if c.sessions.Counts().Sessions == 0 || !wait.For(ctx, c.cfg.RetryPeriod) {
 			c.log.Warn().Err(err).Msg("cannot ask for the hosts to be moved; they keep their seats")
 			return false
 		}

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"example.com/relay/internal/feed"
+	"example.com/relay/internal/wait"
 	"example.com/relay/internal/wire"
 )
 
@@ -67,7 +68,7 @@ func (c *Cell) repairLoop(ctx context.Context) {
 			if !failing {
 				c.log.Warn().Err(err).Msg("cannot check the hosts' seats; trying again")
 			}
-			pause(ctx, c.cfg.HeartbeatPeriod)
+			wait.For(ctx, c.cfg.HeartbeatPeriod)
 			signal(c.repairDue)
 		}
 		failing = err != nil

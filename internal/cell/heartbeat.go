@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"example.com/relay/assignment"
+	"example.com/relay/internal/wait"
 )
 
 // health is what the heartbeat and the directors say about this cell.
@@ -54,7 +55,7 @@ func (c *Cell) register(ctx context.Context) error {
 		case first && ctx.Err() == nil:
 			c.log.Warn().Err(err).Msg("cannot register the cell; trying again")
 		}
-		if !pause(ctx, c.cfg.HeartbeatPeriod) {
+		if !wait.For(ctx, c.cfg.HeartbeatPeriod) {
 			return nil
 		}
 	}
@@ -69,11 +70,11 @@ func (c *Cell) heartbeat(ctx context.Context) error {
 		if errors.Is(err, assignment.ErrReplaced) {
 			return fmt.Errorf("another process has registered as cell %s: %w", c.cfg.ID, err)
 		}
-		wait := time.Until(next)
+		delay := time.Until(next)
 		if err != nil || !ready { // the cell is closer to being marked dead
-			wait = min(wait, c.cfg.RetryPeriod)
+			delay = min(delay, c.cfg.RetryPeriod)
 		}
-		if !pause(ctx, wait) {
+		if !wait.For(ctx, delay) {
 			return nil
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"example.com/relay/assignment"
 	"example.com/relay/internal/pg"
 	"example.com/relay/internal/session"
+	"example.com/relay/internal/wait"
 	"example.com/relay/internal/wire"
 )
 
@@ -65,7 +66,7 @@ func (s *seats) Release(release session.Release) {
 }
 
 func (s *seats) run(ctx context.Context) {
-	for pause(ctx, s.cell.cfg.RetryPeriod) {
+	for wait.For(ctx, s.cell.cfg.RetryPeriod) {
 		s.flush(ctx)
 	}
 }
@@ -126,7 +127,7 @@ func (s *seats) forget(sent, retry []assignment.Release) {
 // from the heartbeat, which must not depend on the cell's row.
 func (s *seats) publishOccupancy(ctx context.Context) {
 	c := s.cell
-	for pause(ctx, beatsPerOccupancyRead*c.cfg.HeartbeatPeriod) {
+	for wait.For(ctx, beatsPerOccupancyRead*c.cfg.HeartbeatPeriod) {
 		if reserved, capacity, err := c.cfg.Assignments.Occupancy(ctx, c.cfg.ID); err == nil {
 			c.metrics.SeatsUsedPercent.Set(int64(reserved * 100 / capacity))
 		} else if ctx.Err() == nil {

@@ -17,6 +17,7 @@ import (
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/devfleet"
 	"example.com/relay/internal/pg"
+	"example.com/relay/internal/wait"
 )
 
 var (
@@ -68,7 +69,7 @@ func TestChaos(t *testing.T) {
 	}
 	actors.Go(func() { r.askForMoves(busy, rand.New(rand.NewPCG(seed, 1))) })
 	actors.Go(func() {
-		for pause(busy, 250*time.Millisecond) {
+		for wait.For(busy, 250*time.Millisecond) {
 			_, _ = r.auditSeats(busy) // fails while the database is down
 		}
 	})
@@ -126,7 +127,7 @@ func (r *rig) useDevices(ctx context.Context, random *rand.Rand) (devices []*dev
 			_ = d.converse(talking, conn)
 		}
 	}
-	for pause(ctx, between(random, 0, 2*time.Second)) {
+	for wait.For(ctx, between(random, 0, 2*time.Second)) {
 		step, cancel := context.WithTimeout(ctx, 15*time.Second)
 		choice := random.IntN(10)
 		if len(live) == 0 || choice < 2 {
@@ -162,7 +163,7 @@ func (r *rig) useDevices(ctx context.Context, random *rand.Rand) (devices []*dev
 func (r *rig) askForMoves(ctx context.Context, random *rand.Rand) {
 	var asking sync.WaitGroup
 	defer asking.Wait()
-	for pause(ctx, 200*time.Millisecond) {
+	for wait.For(ctx, 200*time.Millisecond) {
 		i, byOperator := random.IntN(len(r.hosts)), random.IntN(5) == 0
 		roundTrips := map[string]time.Duration{}
 		for j, k := range random.Perm(len(chaosRegions)) {

@@ -19,6 +19,7 @@ import (
 	"example.com/relay/internal/devfleet"
 	"example.com/relay/internal/faultproxy"
 	"example.com/relay/internal/pgtest"
+	"example.com/relay/internal/wait"
 	"example.com/relay/internal/wire"
 )
 
@@ -230,7 +231,7 @@ func TestF8ProcessesShareOneSweep(t *testing.T) {
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		defer swept.Store(true)
-		for deleted := 0; deleted < rows && time.Since(start) < 2*patience && pause(r.clients, 200*time.Millisecond); {
+		for deleted := 0; deleted < rows && time.Since(start) < 2*patience && wait.For(r.clients, 200*time.Millisecond); {
 			_ = conn.QueryRow(r.clients, `SELECT coalesce(sum(size), 0) FROM batches`).Scan(&deleted) // checked below
 		}
 	})

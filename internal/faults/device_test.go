@@ -13,6 +13,7 @@ import (
 	"github.com/google/uuid"
 
 	"example.com/relay/client"
+	"example.com/relay/internal/wait"
 	"example.com/relay/internal/wire"
 )
 
@@ -165,7 +166,7 @@ func (d *device) verify(ctx context.Context) error {
 
 func persist(ctx context.Context, step func() error) error {
 	for {
-		if err := step(); err == nil || !pause(ctx, 500*time.Millisecond) {
+		if err := step(); err == nil || !wait.For(ctx, 500*time.Millisecond) {
 			return err
 		}
 	}

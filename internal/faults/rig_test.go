@@ -230,13 +230,3 @@ func (r *rig) reopen(ctx context.Context, n *devfleet.Node) error {
 	}
 	return err
 }
-
-// pause reports false if ctx ended first.
-func pause(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"example.com/relay/client"
+	"example.com/relay/internal/wait"
 )
 
 const (
@@ -60,7 +61,7 @@ func (d *device) converse(ctx context.Context, conn *client.Conn) error {
 	defer close(done)
 	sender.Go(func() {
 		defer close(inFlight)
-		for out := (stream{host: d.host.ID(), device: d.id}); out.next%burst != 0 || out.next == 0 || pause(ctx, sendPeriod); {
+		for out := (stream{host: d.host.ID(), device: d.id}); out.next%burst != 0 || out.next == 0 || wait.For(ctx, sendPeriod); {
 			select {
 			case inFlight <- struct{}{}:
 			case <-done:

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"example.com/relay/internal/wait"
 )
 
 //go:embed migrations/*.sql
@@ -132,7 +134,7 @@ func apply(ctx context.Context, db Sender, m Migration) error {
 	f.Exec(applySQL)
 	for try := 1; ; try++ {
 		err := db.Send(ctx, f)
-		if !contended(err) || try == migrationTries || !pause(ctx, migrationPause) {
+		if !contended(err) || try == migrationTries || !wait.For(ctx, migrationPause) {
 			return err
 		}
 	}

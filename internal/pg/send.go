@@ -13,6 +13,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"example.com/relay/internal/wait"
 )
 
 const (
@@ -43,22 +45,13 @@ func (db *DB) sendWithRetries(ctx context.Context, f *Flight) error {
 	defer cancel()
 	for try := 1; ; try++ {
 		err := db.try(ctx, f)
-		if f.lane.clientWaits() && try < requestTries && contended(err) && pause(ctx, rand.N(time.Duration(try)*retryPause)) {
+		if f.lane.clientWaits() && try < requestTries && contended(err) && wait.For(ctx, rand.N(time.Duration(try)*retryPause)) {
 			continue
 		}
 		if isFailure(err) && !errors.Is(err, context.Canceled) && !errors.Is(err, ErrOverloaded) {
 			db.cfg.Metrics.SQLFailures.Inc()
 		}
 		return err
-	}
-}
-
-func pause(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 
