@@ -13,8 +13,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
-	"strings"
 	"time"
 
 	"example.com/relay/internal/token"
@@ -109,17 +109,17 @@ func (f *fleet) request(ctx context.Context, method, url string, header http.Hea
 	return text, err
 }
 
-// metric reads an unlabelled Prometheus metric of the cell.
-func (f *fleet) metric(ctx context.Context, name string) (value float64, err error) {
+// metric reads a Prometheus metric of the cell that has one series.
+func (f *fleet) metric(ctx context.Context, name string) (float64, error) {
 	page, err := f.request(ctx, http.MethodGet, f.cell.MetricsURL+"/metrics", nil, nil)
 	if err != nil {
 		return 0, err
 	}
-	_, rest, _ := strings.Cut(string(page), "\n"+name+" ")
-	if _, err := fmt.Sscan(rest, &value); err != nil {
-		return 0, fmt.Errorf("read the cell's %s: %w", name, err)
+	line := regexp.MustCompile(`(?m)^` + name + `(?:\{.*\})? (\S+)$`).FindSubmatch(page)
+	if line == nil {
+		return 0, fmt.Errorf("the cell has no metric %s", name)
 	}
-	return value, nil
+	return strconv.ParseFloat(string(line[1]), 64)
 }
 
 // allocationCounter counts the cell's allocations, less those of serving the

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"runtime/debug"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -13,22 +12,10 @@ import (
 	"example.com/relay/internal/wire"
 )
 
-// hangUpTime is for a cell to see every idle host go. Their seats are freed only
-// after the orphan grace, when the samples are over.
-const hangUpTime = 2 * time.Second
-
-// Series of the latency row.
-const (
-	crowded = "with idle hosts"
-	alone   = "with none"
-)
-
-// measureIdle gives the idle hosts a new cell, whose memory no other row has
-// grown. Latency without them is sampled on that same cell once they have gone:
-// a second fleet's polling on these cores would be as large as the effect.
+// measureIdle gives the idle hosts a new cell, whose memory no other row has grown.
 func (r *run) measureIdle(ctx context.Context, wantMemory, wantLatency bool) error {
 	memory := harness.Result{Title: fmt.Sprintf("%d idle, authenticated hosts", r.IdleHosts), Unit: "resident KiB per host"}
-	with, without := harness.Series{Name: crowded}, harness.Series{Name: alone}
+	var latency []harness.Result
 	for _, secure := range []bool{false, true} {
 		withLatency := wantLatency && !secure
 		if !wantMemory && !withLatency {
@@ -37,22 +24,18 @@ func (r *run) measureIdle(ctx context.Context, wantMemory, wantLatency bool) err
 		var open closers
 		f, err := r.startFleet(ctx, &open, secure)
 		if err == nil {
-			err = r.withIdleHosts(ctx, f, func(ctx context.Context, emptyKiB float64) error {
+			err = r.withIdleHosts(ctx, f, func(ctx context.Context, emptyKiB float64) (err error) {
+				// Either way a ping period passes, after which every host is being pinged.
 				if wantMemory {
-					if err := r.sampleMemory(ctx, f, emptyKiB, &memory); err != nil {
-						return err
-					}
+					err = r.sampleMemory(ctx, f, emptyKiB, &memory)
+				} else {
+					err = harness.Sleep(ctx, wire.PingPeriod)
 				}
-				if withLatency {
-					return r.sampleLatency(ctx, f, &with)
+				if err == nil && withLatency {
+					latency, err = r.compareLatency(ctx, f)
 				}
-				return nil
+				return err
 			})
-		}
-		if err == nil && withLatency {
-			if err = harness.Sleep(ctx, hangUpTime); err == nil {
-				err = r.sampleLatency(ctx, f, &without)
-			}
 		}
 		open.close()
 		if err != nil {
@@ -62,14 +45,7 @@ func (r *run) measureIdle(ctx context.Context, wantMemory, wantLatency bool) err
 	if wantMemory {
 		r.results = append(r.results, memory)
 	}
-	if wantLatency {
-		r.results = append(r.results, harness.Result{
-			Title:   fmt.Sprintf("64 pairs, 256 B ping-pong, beside %d idle hosts", r.IdleHosts),
-			Unit:    "p99 round trip in µs",
-			Series:  []harness.Series{with, without},
-			Targets: []harness.Target{{Of: crowded, Versus: alone, Limit: 1.5}},
-		})
-	}
+	r.results = append(r.results, latency...)
 	return nil
 }
 
@@ -139,24 +115,6 @@ func (r *run) sampleMemory(ctx context.Context, f *fleet, emptyKiB float64, resu
 	}
 	r.Logf("stacks take %s KiB per host", harness.Figure(stacks/1024/float64(r.IdleHosts)))
 	return f.saveProfile(ctx, "heap?gc=1", filepath.Join(r.Out, "idle-"+series.Name+".prof"))
-}
-
-func (r *run) sampleLatency(ctx context.Context, f *fleet, series *harness.Series) error {
-	// The generator's own collections grow with its idle hosts, and would be timed as the cell's.
-	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	for range r.Rounds {
-		err := drive(ctx, f.relay(), pingPong, func(t *traffic) error {
-			p99, err := t.p99(r.Duration)
-			series.Samples = append(series.Samples, p99)
-			return err
-		})
-		if err != nil {
-			return fmt.Errorf("%s, %s: %w", rowIdleLatency, series.Name, err)
-		}
-		n := len(series.Samples)
-		r.Logf("%s %d/%d: %s %s (p99 µs)", rowIdleLatency, n, r.Rounds, series.Name, harness.Figure(series.Samples[n-1]))
-	}
-	return nil
 }
 
 func (f *fleet) residentKiB() (float64, error) {
