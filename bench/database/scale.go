@@ -72,6 +72,16 @@ func (f *fleet) fill(ctx context.Context, hosts int) error {
 	return f.exec(ctx, `CHECKPOINT`)
 }
 
+const readFilesSQL = `
+	SELECT count(pg_read_binary_file(pg_relation_filepath(oid), start, 1 << 20))
+	FROM pg_class, generate_series(0, least(pg_relation_size(oid), 1 << 30) - 1, 1 << 20) start
+	WHERE relname LIKE 'relay\_%'`
+
+// warmFiles brings the tables into the kernel's cache, as they are on a server
+// in use. A virtual machine may drop the pages of whichever fleet was filled
+// first, and that one would be timed on its disk.
+func (f *fleet) warmFiles(ctx context.Context) error { return f.exec(ctx, readFilesSQL) }
+
 // scale grows the hosts and then the cells, so that each one's share shows.
 func (cfg Config) scale(ctx context.Context, env *harness.Env) (results []harness.Result, err error) {
 	var fleets []*fleet
@@ -93,6 +103,9 @@ func (cfg Config) scale(ctx context.Context, env *harness.Env) (results []harnes
 	for _, op := range operations {
 		var contenders []harness.Contender
 		for i, f := range fleets {
+			if err := f.warmFiles(ctx); err != nil {
+				return results, err
+			}
 			contenders = append(contenders, harness.Contender{Name: names[i], Sample: func(ctx context.Context) (float64, error) {
 				return op.median(ctx, f, env.Duration/4)
 			}})
@@ -101,9 +114,9 @@ func (cfg Config) scale(ctx context.Context, env *harness.Env) (results []harnes
 		if result.Series, err = env.Interleave(ctx, "scale, "+op.title, "ms", contenders); err != nil {
 			return results, err
 		}
-		result.Targets = []harness.Target{{Of: names[2], Versus: names[0], Limit: growthLimit}}
-		if op.perCell {
-			result.Targets = []harness.Target{{Of: names[1], Versus: names[0], Limit: growthLimit}}
+		result.Targets = []harness.Target{{Of: names[1], Versus: names[0], Limit: growthLimit}}
+		if !op.perCell {
+			result.Targets = append(result.Targets, harness.Target{Of: names[2], Versus: names[0], Limit: growthLimit})
 		}
 		results = append(results, result)
 	}
