@@ -7,7 +7,8 @@ ALL_PKGS := $(filter ./...,$(PKG))
 FUZZTIME ?= 10s
 TAGS := $(if $(DOCKER),-tags docker)
 # One PostgreSQL server for the tests of all packages.
-WITH_PG := go run $(TAGS) ./internal/pgtest/withpg
+# The profile in cmd/relay would have every package compiled a second time.
+WITH_PG := GOFLAGS="$$(go env GOFLAGS) -pgo=off" go run $(TAGS) ./internal/pgtest/withpg
 
 # Go's own installer puts it here and leaves PATH to the user.
 export PATH := $(PATH):/usr/local/go/bin
@@ -58,6 +59,7 @@ browser: need-postgres ## Run the tests that drive Chromium, installing it if it
 
 acceptance: need-postgres ## Test the tunnel, the packages, the proxies and completion as a user meets them (Debian or Ubuntu)
 	@scripts/need-acceptance.sh
+	go test -count=1 -pgo=cmd/relay/default.pgo ./internal/splice -run AllocatesNothing -splice.pgo
 	$(WITH_PG) go test -tags acceptance -count=1 -timeout 20m $(TESTFLAGS) ./internal/acceptance
 
 race: need-postgres ## Run the tests under the race detector
@@ -82,9 +84,10 @@ fmt: $(GOLANGCI) ## Format the code
 	$(GOLANGCI) fmt
 	cd bench && ../$(GOLANGCI) fmt
 
-generate: need-go ## Rewrite docs/metrics.md, docs/locks.md and the metric map for Terraform
+generate: need-go ## Rewrite docs/metrics.md, docs/locks.md, the metric map for Terraform and the compiler's profile
 	go run ./internal/telemetry/generate
 	go run ./census/generate
+	go -C bench run ./pgo ../cmd/relay/default.pgo
 
 infra-check: ## Check the Terraform with a mock provider, and the Prometheus rules
 	infra/check.sh

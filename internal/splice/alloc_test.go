@@ -5,16 +5,23 @@
 package splice
 
 import (
+	"flag"
 	"io"
 	"testing"
 
 	"github.com/gobwas/ws"
 )
 
+var profileGuided = flag.Bool("splice.pgo", false, "the test was built with cmd/relay/default.pgo")
+
 func TestForwardingAllocatesNothing(t *testing.T) {
-	// crypto/tls allocates a small reader whenever it turns to its socket: for
-	// each message once in the client, and twice in the splice.
-	for via, allowed := range map[transport]float64{plain: 0, secure: 6} {
+	// Without relay's profile, crypto/tls allocates a small reader whenever it turns
+	// to its socket: for each message once in the client, and twice in the splice.
+	limits := map[transport]float64{plain: 0, secure: 6}
+	if *profileGuided {
+		limits[secure] = 0
+	}
+	for via, allowed := range limits {
 		p := newServer(t, via).pair(t, Config{})
 		for _, size := range []int{256, 8 << 10} {
 			message := frame(ws.OpText, true, make([]byte, size))
