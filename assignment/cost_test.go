@@ -110,6 +110,9 @@ func TestRowsReadDoNotGrowWithTheTables(t *testing.T) {
 			}
 			_, err = f.ReleaseSeats(f.ctx, "big", f.process("big").Incarnation, releases)
 			f.must(err)
+			counts, err := f.CountSeats(f.ctx, "small")
+			f.must(err)
+			equalList(f, "seats counted", counts, assignment.SeatCount{Cell: "small", Reserved: batch + 1, Seats: batch + 1})
 			f.drain(assignment.Drain{Cell: "small"})
 			equal(f, "drains queued", f.sweepDrains(everything), batch)
 			f.admit("small", assignment.General)

@@ -42,18 +42,7 @@ type Grant struct {
 	Displaced Reason
 }
 
-// location is a host's assignment as of one unlocked read. Epoch 0 means none.
-type location struct {
-	cell      CellID
-	epoch     int64
-	seated    bool
-	connected bool
-	dormant   bool
-}
-
 const (
-	locateSQL = `SELECT cell, current_epoch, seated, connected, since_seated > $3::interval FROM relay_locate($1, $2)`
-
 	insertAssignmentSQL = `SELECT relay_require(relay_add_host($1, $2, $3, $4, nullif($5, '')), $6)`
 
 	requireUnseatedSQL = `
@@ -70,18 +59,6 @@ const (
 	missesPerSnapshot = 4
 	placementRounds   = 4
 )
-
-func (s *Store) locate(ctx context.Context, host Host) (location, error) {
-	if err := checkHost(host); err != nil {
-		return location{}, err
-	}
-	var at location
-	f := pg.NewFlight("locate-host", pg.Request)
-	f.Query(pg.Into(&at.cell, &at.epoch, &at.seated, &at.connected, &at.dormant),
-		locateSQL, host.UserID, host.HostID, s.cfg.Dormant)
-	err := s.db.Send(ctx, f)
-	return at, err
-}
 
 // Current returns a host's assignment and changes nothing. It fails with
 // ErrNotAssigned if there is none.

@@ -42,17 +42,29 @@ type SeatCount struct {
 	Seats    int
 }
 
-const countSeatsSQL = `
-	SELECT cell_id, coalesce(c.reserved, 0), coalesce(s.seats, 0)
-	FROM relay_cells c FULL JOIN (SELECT cell_id, count(*) AS seats FROM relay_seats GROUP BY cell_id) s USING (cell_id)
-	ORDER BY cell_id`
+const (
+	countAllSeatsSQL = `
+		SELECT cell_id, coalesce(c.reserved, 0), coalesce(s.seats, 0)
+		FROM relay_cells c FULL JOIN (SELECT cell_id, count(*) AS seats FROM relay_seats GROUP BY cell_id) s USING (cell_id)
+		ORDER BY cell_id`
 
-// CountSeats counts every cell's seats in one snapshot. Its cost grows with the
-// number of seats.
-func (s *Store) CountSeats(ctx context.Context) ([]SeatCount, error) {
+	countSeatsSQL = `
+		SELECT cell_id, reserved, (SELECT count(*) FROM relay_seats WHERE cell_id COLLATE "C" = c.cell_id)
+		FROM relay_cells c WHERE cell_id = ANY ($1::text[]) ORDER BY cell_id`
+)
+
+// CountSeats counts the seats of cells, or with none named of every cell, in one
+// snapshot. Its cost grows with the number of seats counted.
+func (s *Store) CountSeats(ctx context.Context, cells ...CellID) ([]SeatCount, error) {
 	var counts []SeatCount
+	onRow := collect(&counts, func(c *SeatCount) []any { return []any{&c.Cell, &c.Reserved, &c.Seats} })
 	f := pg.NewFlight("count-seats", pg.Background)
-	f.Query(collect(&counts, func(c *SeatCount) []any { return []any{&c.Cell, &c.Reserved, &c.Seats} }), countSeatsSQL)
+	if len(cells) == 0 {
+		f.Query(onRow, countAllSeatsSQL)
+	} else {
+		f.Exec(byIndexSQL)
+		f.Query(onRow, countSeatsSQL, names(cells))
+	}
 	err := s.db.Send(ctx, f)
 	return counts, err
 }

@@ -57,6 +57,8 @@ type Store struct {
 
 	recent  atomic.Pointer[snapshot]
 	reading singleflight.Group
+	lookups lookups
+	drains  undrained
 }
 
 // NewStore returns a store on a migrated database.
@@ -65,7 +67,11 @@ func NewStore(db pg.Sender, cfg Config) *Store {
 	cfg.Dormant = cmp.Or(cfg.Dormant, 24*time.Hour)
 	cfg.DeadAfter = cmp.Or(cfg.DeadAfter, 10*time.Second)
 	cfg.MoveClaim = cmp.Or(cfg.MoveClaim, 30*time.Second)
-	return &Store{db: db, cfg: cfg}
+	return &Store{
+		db: db, cfg: cfg,
+		lookups: lookups{turns: make(chan struct{}, lookupFlights), patience: lookupPatience},
+		drains:  undrained{listings: map[CellID]listing{}},
+	}
 }
 
 // Refusals. Each one's text is the cause that clients, operators and metrics see.

@@ -110,41 +110,6 @@ func (s *Store) SweepSeats(ctx context.Context, budget Budget) (int, error) {
 	})
 }
 
-const (
-	// The backlog is the seats whose hosts have no move yet. While it is empty,
-	// nothing walks the cell's seats.
-	drainBacklogsSQL = `
-		WITH backlogs AS MATERIALIZED (
-			SELECT cell_id, c.reserved - (SELECT count(*) FROM (` + leavingSeatsSQL + `) leaving) - (
-				SELECT count(*) FROM relay_moves WHERE queue = 'operator' AND source_cell_id COLLATE "C" = b.cell_id) AS size
-			FROM relay_cell_admission b JOIN relay_cells c USING (cell_id) JOIN relay_cell_health h USING (cell_id)
-			WHERE b.drain_started_at IS NOT NULL AND h.dead_at IS NULL
-		)
-		SELECT cell_id, false FROM backlogs WHERE size > 0 ORDER BY size DESC, cell_id LIMIT $1`
-
-	queueDrainsSQL = `
-		SELECT count(*) FILTER (WHERE relay_queue_drain(user_id, host_id, $1)) FROM (
-			SELECT user_id, host_id FROM relay_seats s
-			WHERE cell_id COLLATE "C" = $1
-				AND (SELECT queue = 'rehome' FROM relay_moves m WHERE (m.user_id, m.host_id) = (s.user_id, s.host_id)) IS NOT FALSE
-				AND (SELECT cell_id = $1 FROM relay_assignments a WHERE (a.user_id, a.host_id) = (s.user_id, s.host_id))
-			` + bySeatIndexSQL + ` LIMIT $2) undrained`
-)
-
-// SweepDrains queues a move for each host that is still on a draining cell,
-// and returns how many it queued.
-func (s *Store) SweepDrains(ctx context.Context, budget Budget) (int, error) {
-	return s.worstFirst(ctx, func(f *pg.Flight, onRow func(pg.Row) error) {
-		f.Query(onRow, drainBacklogsSQL, budget.Cells)
-	}, func(b backlog) (queued int, err error) {
-		f := pg.NewFlight("queue-drain", pg.Background)
-		f.Exec(byIndexSQL)
-		f.Query(pg.Into(&queued), queueDrainsSQL, b.cell, budget.Rows)
-		err = s.db.Send(ctx, f)
-		return queued, err
-	})
-}
-
 // worstFirst visits the cells that rank lists. One that fails does not stop the
 // rest, and one that is busy is left for the next run.
 func (s *Store) worstFirst(ctx context.Context, rank func(*pg.Flight, func(pg.Row) error), visit func(backlog) (int, error)) (int, error) {

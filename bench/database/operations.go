@@ -112,11 +112,16 @@ func timedSeatSweep(ctx context.Context, f *fleet) (func() error, error) {
 	}, f.exec(ctx, lapseSeatsSQL, f.cells[cell].Cell, hosts)
 }
 
-// timedStatus waits for a fresh answer, since a stale one reads nothing.
+// timedStatus makes the two calls of `relay status`. It waits for a fresh answer,
+// since a stale one reads nothing.
 func timedStatus(ctx context.Context, f *fleet) (func() error, error) {
 	bearer, err := f.AdminToken()
 	status := f.prepare(http.MethodGet, admin.Prefix+"/fleet", bearer, nil)
+	seats := f.prepare(http.MethodGet, admin.Prefix+"/seats?sample=true", bearer, nil)
 	return func() error {
+		if _, err := seats(ctx); err != nil {
+			return err
+		}
 		for start := time.Now(); time.Since(start) < patience; time.Sleep(10 * time.Millisecond) {
 			if reply, err := status(ctx); err != nil || bytes.Contains(reply, []byte(`"stale":false`)) {
 				return err

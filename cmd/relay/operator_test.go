@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode"
 
+	"example.com/relay/internal/admin"
 	"example.com/relay/internal/fleettest"
 	"example.com/relay/internal/node"
 	"example.com/relay/internal/token"
@@ -122,6 +123,29 @@ func TestOperatorDrainsHoldsAndRemovesACell(t *testing.T) {
 	o.await("cells remove us-1", 0, "removed")
 	o.expect("cells hold us-1", exitFailed, "there is no cell us-1")
 	newOperator(t, f, token.RoleMonitor).expect("cells hold us-2", exitFailed, "wrong_role")
+}
+
+func TestStatusCountsASampleOfALargeFleetsSeats(t *testing.T) {
+	t.Parallel()
+	f := fleettest.Start(t, fleettest.Options{Cells: threeCells})
+	o := newOperator(t, f, token.RoleMonitor)
+	if _, err := f.Conn(t).Exec(t.Context(), `UPDATE relay_cells SET capacity = 100000, reserved = 60000`); err != nil {
+		t.Fatal(err)
+	}
+	const miscounted = "has reserved 60000 but holds 0 seats"
+	fleettest.Eventually(t, "status to count one cell", func() bool {
+		output, _ := o.says("status", exitUnhealthy)
+		return strings.Count(output, miscounted) == 1
+	})
+	o.await("status --all-seats", exitUnhealthy, "us-1 "+miscounted, "us-2 "+miscounted, "asia-1 "+miscounted)
+
+	if got := seatSummary([]admin.SeatCount{{Reserved: 7, Seats: 7}}, 3); !strings.Contains(got, "on 1 of 3 cells") {
+		t.Errorf("the summary of a sample is %q", got)
+	}
+	if _, err := admin.Get[[]admin.SeatCount](t.Context(), f.Admin(token.RoleMonitor), "/seats?sample=some"); err == nil ||
+		!strings.Contains(err.Error(), "sample: must be true or false") {
+		t.Errorf("sample=some: %v", err)
+	}
 }
 
 func TestOperatorControlsRehome(t *testing.T) {

@@ -32,6 +32,7 @@ func ask[T any](ctx context.Context, con *console, f operatorFlags, path string,
 
 type statusCmd struct {
 	operatorFlags `embed:""`
+	AllSeats      bool `help:"Count every seat. By default a fleet of over 100,000 has some of its cells counted, chosen at random."`
 }
 
 type statusReport struct {
@@ -51,7 +52,7 @@ func (c *statusCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 	if !report.Stale {
-		report.Seats, err = admin.Get[[]admin.SeatCount](ctx, t.Client, "/seats")
+		report.Seats, err = admin.Get[[]admin.SeatCount](ctx, t.Client, "/seats?sample="+strconv.FormatBool(!c.AllSeats))
 	}
 	report.Problems = admin.Problems(report.Fleet, report.Seats)
 	if err != nil {
@@ -73,7 +74,7 @@ func printStatus(con *console, r statusReport) {
 	fmt.Fprintln(con.out)
 	printDepths(con, r.Depths)
 	fmt.Fprintln(con.out, "Rehome:", display.Text(rehomeSummary(r.Rehome)))
-	fmt.Fprintln(con.out, "Seats: ", seatSummary(r.Seats))
+	fmt.Fprintln(con.out, "Seats: ", seatSummary(r.Seats, len(r.Cells)))
 	if len(r.Problems) > 0 {
 		fmt.Fprintln(con.out)
 	}
@@ -148,7 +149,7 @@ func printDepths(con *console, depths []admin.Depth) {
 	}
 }
 
-func seatSummary(counts []admin.SeatCount) string {
+func seatSummary(counts []admin.SeatCount, cells int) string {
 	if counts == nil {
 		return "unknown"
 	}
@@ -157,6 +158,9 @@ func seatSummary(counts []admin.SeatCount) string {
 		if total += c.Seats; c.Reserved != c.Seats {
 			return "reserved does NOT equal seats"
 		}
+	}
+	if len(counts) < cells {
+		return fmt.Sprintf("reserved equals seats on %d of %d cells, chosen at random; --all-seats counts the rest", len(counts), cells)
 	}
 	return fmt.Sprintf("%d, and reserved equals seats on every cell", total)
 }

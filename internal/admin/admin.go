@@ -6,6 +6,7 @@
 package admin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -136,6 +137,15 @@ func intParam(c echo.Context, name string, absent, most int64) (int64, error) {
 		return 0, invalid("%s: must be a whole number from 0 to %d", name, most)
 	}
 	return n, nil
+}
+
+// boolParam reads a query parameter that is false when absent.
+func boolParam(c echo.Context, name string) (bool, error) {
+	set, err := strconv.ParseBool(cmp.Or(c.QueryParam(name), "false"))
+	if err != nil {
+		return false, invalid("%s: must be true or false", name)
+	}
+	return set, nil
 }
 
 // Done is the reply of a change that has nothing to report.

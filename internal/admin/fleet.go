@@ -149,19 +149,3 @@ func health(c assignment.Cell) string {
 func toHold(h assignment.HoldPeak) Hold {
 	return Hold{At: h.At, Site: string(h.Site), MaxMs: float64(h.Max.Microseconds()) / 1000, Count: h.Count}
 }
-
-// SeatCount is one entry of GET /v1/admin/seats. The two counts must be equal.
-type SeatCount struct {
-	CellID   assignment.CellID `json:"cellId"`
-	Reserved int               `json:"reserved"`
-	Seats    int               `json:"seats"`
-}
-
-// seats is a route of its own because its cost grows with the number of seats.
-func (a *API) seats(c echo.Context) error {
-	counts, err := a.cfg.Store.CountSeats(c.Request().Context())
-	if err != nil {
-		return err
-	}
-	return c.JSON(http.StatusOK, convert(counts, func(n assignment.SeatCount) SeatCount { return SeatCount{n.Cell, n.Reserved, n.Seats} }))
-}

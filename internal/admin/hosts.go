@@ -83,8 +83,12 @@ func (a *API) moves(c echo.Context) error {
 	if err != nil {
 		return err
 	}
+	ended, err := boolParam(c, "ended")
+	if err != nil {
+		return err
+	}
 	filter := assignment.MoveFilter{
-		Host: hostParams(c), Source: assignment.CellID(c.QueryParam("cellId")), Ended: c.QueryParam("ended") == "true", Limit: int(limit),
+		Host: hostParams(c), Source: assignment.CellID(c.QueryParam("cellId")), Ended: ended, Limit: int(limit),
 	}
 	if (filter.Host.UserID == "") != (filter.Host.HostID == "") {
 		return invalid("filter: userId and relayHostId go together")

@@ -1,0 +1,55 @@
+package admin
+
+import (
+	"math/rand/v2"
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"example.com/relay/assignment"
+)
+
+// sampledSeats keeps a sample's cost the same in a fleet of any size. Any one
+// cell fits.
+const sampledSeats = assignment.MaxCapacity
+
+// SeatCount is one entry of GET /v1/admin/seats. The two counts must be equal.
+type SeatCount struct {
+	CellID   assignment.CellID `json:"cellId"`
+	Reserved int               `json:"reserved"`
+	Seats    int               `json:"seats"`
+}
+
+// seats is a route of its own because its cost grows with the seats counted.
+func (a *API) seats(c echo.Context) error {
+	ctx := c.Request().Context()
+	sample, err := boolParam(c, "sample")
+	if err != nil {
+		return err
+	}
+	var cells []assignment.CellID
+	if sample {
+		inv, err := a.cfg.Store.RecentInventory(ctx)
+		if err != nil {
+			return err
+		}
+		cells = sampleCells(inv)
+	}
+	counts, err := a.cfg.Store.CountSeats(ctx, cells...)
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, convert(counts, func(n assignment.SeatCount) SeatCount { return SeatCount{n.Cell, n.Reserved, n.Seats} }))
+}
+
+// sampleCells picks cells at random up to sampledSeats, or nil if all fit.
+func sampleCells(inv assignment.Inventory) (picked []assignment.CellID) {
+	seats := 0
+	for _, i := range rand.Perm(len(inv)) {
+		if seats += inv[i].Reserved; seats > sampledSeats {
+			return picked
+		}
+		picked = append(picked, inv[i].ID)
+	}
+	return nil
+}
