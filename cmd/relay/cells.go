@@ -2,15 +2,13 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
+	"strconv"
 	"strings"
 
 	"example.com/relay/assignment"
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/display"
-	"example.com/relay/internal/wait"
 )
 
 type cellsCmd struct {
@@ -39,35 +37,14 @@ type cellArg struct {
 
 func (a cellArg) path() string { return "/cells/" + string(a.Cell) }
 
-var errStale = errors.New("the director has no fresh view of the fleet")
-
-func fresh(fleet admin.Fleet) bool    { return !fleet.Stale }
-func everRead(fleet admin.Fleet) bool { return fleet.AgeMs != nil }
-
-// awaitFleet gives a director that is merely slow a few tries at a usable snapshot.
-func awaitFleet(ctx context.Context, t *target, usable func(admin.Fleet) bool) (admin.Fleet, error) {
-	for try := 1; ; try++ {
-		fleet, err := admin.Get[admin.Fleet](ctx, t.Client, "/fleet")
-		if err != nil || usable(fleet) {
-			return fleet, err
-		}
-		if try == 10 || !wait.For(ctx, watchPeriod) {
-			return fleet, fmt.Errorf("%w: %s", errStale, fleet.Cause)
-		}
-	}
-}
-
 // find returns the cell as it is now.
 func (a cellArg) find(ctx context.Context, t *target) (admin.Cell, admin.Fleet, error) {
 	fleet, err := awaitFleet(ctx, t, fresh)
 	if err != nil {
 		return admin.Cell{}, fleet, err
 	}
-	i := slices.IndexFunc(fleet.Cells, func(c admin.Cell) bool { return name(c.ID) == a.Cell })
-	if i < 0 {
-		return admin.Cell{}, fleet, fmt.Errorf("there is no cell %s: `relay cells` lists them", a.Cell)
-	}
-	return fleet.Cells[i], fleet, nil
+	cell, err := cellNamed(fleet, a.Cell)
+	return cell, fleet, err
 }
 
 // changeCell posts the body that is made from the cell's present state, and
@@ -151,4 +128,36 @@ func (c *cellsRemoveCmd) Run(ctx context.Context, con *console, cells *cellsCmd)
 		return err
 	}
 	return show(con, cells.Output, admin.Done{OK: true}, func(admin.Done) { fmt.Fprintf(con.out, "%s is removed.\n", c.Cell) })
+}
+
+func printCells(con *console, fleet admin.Fleet) {
+	if fleet.Stale {
+		fmt.Fprintf(con.out, "STALE: %s. Age of this snapshot: %s.\n\n", display.Text(fleet.Cause), millis(fleet.AgeMs))
+	}
+	var rows [][]string
+	for _, c := range fleet.Cells {
+		rows = append(rows, []string{
+			string(c.ID), c.Region, c.Health, admissionSummary(c),
+			fmt.Sprintf("%s %d/%d", display.Bar(c.Reserved, c.Capacity, 10), c.Reserved, c.Capacity),
+			fmt.Sprintf("%d/%d", c.Connections, c.HardCap), strconv.Itoa(c.Splices), millis(c.FeedLagMs),
+		})
+	}
+	display.Table(con.out, []string{"CELL", "REGION", "HEALTH", "ADMISSION", "SEATS", "CONNECTIONS", "SPLICES", "FEED LAG"}, rows)
+}
+
+func admissionSummary(c admin.Cell) string {
+	parts := []string{string(c.Admission)}
+	switch {
+	case c.Draining && c.Reserved == 0:
+		parts[0] = "drained"
+	case c.Draining:
+		parts[0] = "draining"
+	}
+	if c.Held {
+		parts = append(parts, "held")
+	}
+	if !c.Enabled {
+		parts = append(parts, "disabled")
+	}
+	return strings.Join(parts, ",")
 }

@@ -2,23 +2,16 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"net/url"
-	"os"
 	"slices"
 	"time"
-
-	"github.com/mattn/go-isatty"
 
 	"example.com/relay/assignment"
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/display"
 	"example.com/relay/internal/wait"
 )
-
-const watchPeriod = 500 * time.Millisecond
 
 type cellsDrainCmd struct {
 	cellArg `embed:""`
@@ -92,41 +85,4 @@ func drainObstacle(cell admin.Cell, fleet admin.Fleet) string {
 		return " (no other cell has room)"
 	}
 	return ""
-}
-
-// passing reports whether asking again may help.
-func passing(err error) bool {
-	if refused, ok := errors.AsType[*admin.RefusedError](err); ok {
-		return refused.Status >= 500
-	}
-	_, unreachable := errors.AsType[*url.Error](err)
-	return unreachable || errors.Is(err, errStale)
-}
-
-// progressLine redraws one line on a terminal, and elsewhere prints each change.
-type progressLine struct {
-	con  *console
-	last string
-}
-
-func (p *progressLine) onTerminal() bool {
-	file, ok := p.con.errOut.(*os.File)
-	return ok && isatty.IsTerminal(file.Fd())
-}
-
-func (p *progressLine) set(text string) {
-	switch text = display.Text(text); {
-	case text == p.last:
-	case p.onTerminal():
-		fmt.Fprint(p.con.errOut, "\r\x1b[K", text)
-	default:
-		fmt.Fprintln(p.con.errOut, text)
-	}
-	p.last = text
-}
-
-func (p *progressLine) end() {
-	if p.last != "" && p.onTerminal() {
-		fmt.Fprintln(p.con.errOut)
-	}
 }

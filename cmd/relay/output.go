@@ -2,7 +2,13 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
+	"os"
+	"time"
 
+	"github.com/mattn/go-isatty"
+
+	"example.com/relay/internal/admin"
 	"example.com/relay/internal/display"
 )
 
@@ -21,4 +27,48 @@ func show[T any](con *console, output outputFlags, value T, text func(T)) error 
 		_, err = con.out.Write(append(display.JSON(data), '\n'))
 	}
 	return err
+}
+
+func millis(m *admin.Millis) string {
+	if m == nil {
+		return "unknown"
+	}
+	return display.Duration(m.Duration())
+}
+
+func ago(t time.Time) string { return display.Duration(time.Since(t)) + " ago" }
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// progressLine redraws one line on a terminal, and elsewhere prints each change.
+type progressLine struct {
+	con  *console
+	last string
+}
+
+func (p *progressLine) onTerminal() bool {
+	file, ok := p.con.errOut.(*os.File)
+	return ok && isatty.IsTerminal(file.Fd())
+}
+
+func (p *progressLine) set(text string) {
+	switch text = display.Text(text); {
+	case text == p.last:
+	case p.onTerminal():
+		fmt.Fprint(p.con.errOut, "\r\x1b[K", text)
+	default:
+		fmt.Fprintln(p.con.errOut, text)
+	}
+	p.last = text
+}
+
+func (p *progressLine) end() {
+	if p.last != "" && p.onTerminal() {
+		fmt.Fprintln(p.con.errOut)
+	}
 }

@@ -75,8 +75,8 @@ func (c *probeCmd) choose(ctx context.Context, t *target) ([]admin.Cell, error) 
 		return nil, err
 	}
 	for _, id := range c.Cells {
-		if !slices.ContainsFunc(fleet.Cells, func(cell admin.Cell) bool { return name(cell.ID) == id }) {
-			return nil, fmt.Errorf("there is no cell %s: `relay cells` lists them", id)
+		if _, err := cellNamed(fleet, id); err != nil {
+			return nil, err
 		}
 	}
 	if len(fleet.Cells) == 0 {

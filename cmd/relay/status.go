@@ -4,31 +4,10 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"strings"
-	"time"
 
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/display"
 )
-
-// operatorFlags are those of every command that asks a director.
-type operatorFlags struct {
-	Target targetFlags `embed:"" group:"Fleet"`
-	Output outputFlags `embed:""`
-}
-
-// ask reads one admin route and shows the answer.
-func ask[T any](ctx context.Context, con *console, f operatorFlags, path string, text func(T)) error {
-	t, err := f.Target.resolve()
-	if err != nil {
-		return err
-	}
-	reply, err := admin.Get[T](ctx, t.Client, path)
-	if err != nil {
-		return err
-	}
-	return show(con, f.Output, reply, text)
-}
 
 type statusCmd struct {
 	operatorFlags `embed:""`
@@ -83,38 +62,6 @@ func printStatus(con *console, r statusReport) {
 	}
 }
 
-func printCells(con *console, fleet admin.Fleet) {
-	if fleet.Stale {
-		fmt.Fprintf(con.out, "STALE: %s. Age of this snapshot: %s.\n\n", display.Text(fleet.Cause), millis(fleet.AgeMs))
-	}
-	var rows [][]string
-	for _, c := range fleet.Cells {
-		rows = append(rows, []string{
-			string(c.ID), c.Region, c.Health, admissionSummary(c),
-			fmt.Sprintf("%s %d/%d", display.Bar(c.Reserved, c.Capacity, 10), c.Reserved, c.Capacity),
-			fmt.Sprintf("%d/%d", c.Connections, c.HardCap), strconv.Itoa(c.Splices), millis(c.FeedLagMs),
-		})
-	}
-	display.Table(con.out, []string{"CELL", "REGION", "HEALTH", "ADMISSION", "SEATS", "CONNECTIONS", "SPLICES", "FEED LAG"}, rows)
-}
-
-func admissionSummary(c admin.Cell) string {
-	parts := []string{string(c.Admission)}
-	switch {
-	case c.Draining && c.Reserved == 0:
-		parts[0] = "drained"
-	case c.Draining:
-		parts[0] = "draining"
-	}
-	if c.Held {
-		parts = append(parts, "held")
-	}
-	if !c.Enabled {
-		parts = append(parts, "disabled")
-	}
-	return strings.Join(parts, ",")
-}
-
 func printHolds(con *console, fleet admin.Fleet) {
 	var rows [][]string
 	add := func(by string, holds []admin.Hold) {
@@ -163,20 +110,4 @@ func seatSummary(counts []admin.SeatCount, cells int) string {
 		return fmt.Sprintf("reserved equals seats on %d of %d cells, chosen at random; --all-seats counts the rest", len(counts), cells)
 	}
 	return fmt.Sprintf("%d, and reserved equals seats on every cell", total)
-}
-
-func millis(m *admin.Millis) string {
-	if m == nil {
-		return "unknown"
-	}
-	return display.Duration(m.Duration())
-}
-
-func ago(t time.Time) string { return display.Duration(time.Since(t)) + " ago" }
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"example.com/relay/client"
+	"example.com/relay/internal/wait"
 	"example.com/relay/internal/wire"
 )
 
@@ -116,10 +117,7 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 	r.settled.Wait()
 	start := time.Now()
 	close(r.started)
-	select {
-	case <-time.After(cfg.Duration):
-	case <-ctx.Done():
-	}
+	wait.For(ctx, cfg.Duration)
 	stopSending()
 	took := time.Since(start)
 	r.finished.Wait()
@@ -222,9 +220,7 @@ func (r *run) invite(ctx context.Context, host *client.Host) (client.Offer, erro
 			return offer, err
 		}
 		r.tally.retry(err)
-		select {
-		case <-time.After(5 * time.Second):
-		case <-ctx.Done():
+		if !wait.For(ctx, 5*time.Second) {
 			return offer, err
 		}
 	}

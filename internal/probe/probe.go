@@ -18,6 +18,7 @@ import (
 	"example.com/relay/assignment"
 	"example.com/relay/client"
 	"example.com/relay/internal/admin"
+	"example.com/relay/internal/wait"
 	"example.com/relay/internal/wire"
 )
 
@@ -173,9 +174,7 @@ func (p *probe) move(ctx context.Context) error {
 				return fmt.Errorf("move from %s: %w", hosts[i].CellID, err)
 			}
 		}
-		select {
-		case <-time.After(movePollRest):
-		case <-ctx.Done():
+		if !wait.For(ctx, movePollRest) {
 			return fmt.Errorf("the move from %s did not start; see `relay moves`", hosts[i].CellID)
 		}
 	}
