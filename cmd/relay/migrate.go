@@ -10,7 +10,7 @@ import (
 type migrateCmd struct {
 	Database databaseFlags `embed:""`
 	DryRun   bool          `help:"List the pending migrations and change nothing."`
-	SQL      bool          `name:"sql" help:"Print each pending migration's SQL too."`
+	SQL      bool          `name:"sql" help:"As --dry-run, with each migration's SQL."`
 }
 
 func (c *migrateCmd) Run(ctx context.Context, con *console) error {
@@ -33,7 +33,7 @@ func (c *migrateCmd) Run(ctx context.Context, con *console) error {
 			fmt.Fprintln(con.out, m.SQL)
 		}
 	}
-	if len(pending) > 0 && c.DryRun {
+	if len(pending) > 0 && (c.DryRun || c.SQL) {
 		return nil
 	}
 	if err := pg.Migrate(ctx, db); err != nil {
