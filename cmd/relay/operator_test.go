@@ -294,5 +294,17 @@ func TestTokenSignsWithAKeyFromAFile(t *testing.T) {
 	}
 	o.expect(withKey+" --page --url https://Relay.Example.com/", 0, "https://relay.example.com/status#token=ey")
 	o.expect(withKey+" --life 31d", exitUsage, "--life")
-	o.expect("token", exitUsage, "--fleet-key")
+	o.expect("token --url https://relay.example.com", exitUsage, "--fleet-key")
+}
+
+func TestTokenLooksInTheDefaultDataDirectory(t *testing.T) {
+	if os.Geteuid() == 0 {
+		t.Skip("root's default directory cannot be moved")
+	}
+	shared := t.TempDir()
+	t.Setenv("XDG_DATA_HOME", shared)
+	if err := os.Mkdir(filepath.Join(shared, "relay"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	operator{t: t}.expect("token", exitUsage, "relay serve has never run in "+shared)
 }

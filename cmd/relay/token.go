@@ -25,10 +25,10 @@ func (c *tokenCmd) Run(con *console) error {
 	if err != nil {
 		return usagef("--role: %w", err)
 	}
-	// A fleet key alone is enough to sign with.
+	// A fleet key is enough to sign with: only the page needs the fleet's URL.
 	t := &target{}
-	if c.Target == (targetFlags{Keys: c.Target.Keys}) && !c.Page {
-		t.keys, err = c.Target.Keys.keys()
+	if f := c.Target; f.Keys != (fleetKeyFlags{}) && f.Dir == "" && f.DataDir == "" && !c.Page {
+		t.keys, err = f.Keys.keys()
 	} else {
 		t, err = c.Target.resolve()
 	}
@@ -36,7 +36,7 @@ func (c *tokenCmd) Run(con *console) error {
 		return err
 	}
 	if t.keys == nil {
-		return usagef("--fleet-key-file, --fleet-key or --dir is required: tokens are signed with the fleet key")
+		return usagef("--fleet-key-file or --fleet-key is required: tokens are signed with the fleet key")
 	}
 	signed, err := t.keys.Sign(role, c.Life)
 	if err != nil {
