@@ -308,3 +308,22 @@ func TestTokenLooksInTheDefaultDataDirectory(t *testing.T) {
 	}
 	operator{t: t}.expect("token", exitUsage, "relay serve has never run in "+shared)
 }
+
+func TestOperatorsValuesAreReadAsMeant(t *testing.T) {
+	t.Parallel()
+	f := fleettest.Start(t, fleettest.Options{})
+	o := newOperator(t, f, token.RoleOperator)
+	o.expect("cells resize us-1 012000", 0, "of 12000 seats")
+	o.expect("cells resize us-1 13,000", 0, "of 13000 seats")
+	o.expect("cells resize us-1 1,5", exitUsage, "not a whole number")
+	o.expect("rehome enable --rate 010 --not-before 2999-01-04t09:00:00z", 0, "10 a minute", "on from 2999-01-04T09:00:00Z")
+	o.expect("rehome enable --not-before 2999-01-04", exitUsage, "with its zone")
+
+	bearer, err := f.Keys.Sign(token.RoleMonitor, time.Hour)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cells := "cells --url " + f.DirectorURL() + " --admin-token-file "
+	operator{t: t}.expect(cells+tempFile(t, "bearer  "+bearer), 0, "us-1")
+	operator{t: t}.expect(cells+tempFile(t, token.NewFleetKey()), exitUsage, "not a token from `relay token`")
+}

@@ -35,7 +35,7 @@ type (
 		MaxOpen          *int           `placeholder:"N" help:"Rehomes that may be started and unfinished, fleet-wide."`
 		Cooldown         *time.Duration `placeholder:"DURATION" help:"Least time between one host's rehomes."`
 		PreferenceMaxAge *time.Duration `placeholder:"DURATION" help:"How long a host's measurement stands."`
-		NotBefore        *time.Time     `placeholder:"TIME" help:"Start no rehome before this time, such as 2027-01-04T09:00:00Z."`
+		NotBefore        *instant       `placeholder:"TIME" help:"Start no rehome before this time, such as 2027-01-04T09:00:00Z."`
 	}
 )
 
@@ -107,7 +107,9 @@ func (c *rehomeEnableCmd) Run(ctx context.Context, con *console, r *rehomeCmd) e
 		control.CohortPercent = *cmp.Or(c.Cohort, &control.CohortPercent)
 		control.RatePerMinute = *cmp.Or(c.Rate, &control.RatePerMinute)
 		control.MaxOpen = *cmp.Or(c.MaxOpen, &control.MaxOpen)
-		control.NotBefore = *cmp.Or(c.NotBefore, &control.NotBefore)
+		if c.NotBefore != nil {
+			control.NotBefore = time.Time(*c.NotBefore)
+		}
 		if c.Cooldown != nil {
 			control.HostCooldownMs = admin.ToMillis(*c.Cooldown)
 		}

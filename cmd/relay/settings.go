@@ -3,10 +3,12 @@ package main
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -36,19 +38,45 @@ func tidyEnvironment() {
 	}
 }
 
-// durationMapper also reads days, spaces and capitals, and refuses negatives.
+// durationMapper has kong read durations, and whole numbers, as people type them.
 func durationMapper() kong.Option {
-	return kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
-		var text string
-		if err := ctx.Scan.PopValueInto("duration", &text); err != nil {
-			return err
-		}
-		d, err := parseDuration(text)
-		target.SetInt(int64(d))
-		return err
-	}))
+	return kong.OptionFunc(func(k *kong.Kong) error {
+		return errors.Join(
+			kong.TypeMapper(reflect.TypeFor[time.Duration](), intMapper("duration", parseDuration)).Apply(k),
+			kong.TypeMapper(reflect.TypeFor[int](), intMapper("number", parseNumber)).Apply(k),
+			kong.TypeMapper(reflect.TypeFor[int64](), intMapper("number", parseNumber)).Apply(k),
+		)
+	})
 }
 
+func intMapper[T ~int64](what string, parse func(string) (T, error)) kong.MapperFunc {
+	return func(ctx *kong.DecodeContext, target reflect.Value) error {
+		var text string
+		if err := ctx.Scan.PopValueInto(what, &text); err != nil {
+			return err
+		}
+		n, err := parse(text)
+		target.SetInt(int64(n))
+		return err
+	}
+}
+
+var inThousands = regexp.MustCompile(`^\d{1,3}([,_ ]\d{3})+$`)
+
+// parseNumber reads decimal only. To kong, a leading zero means octal.
+func parseNumber(text string) (int64, error) {
+	digits := strings.TrimSpace(text)
+	if inThousands.MatchString(digits) {
+		digits = strings.NewReplacer(",", "", "_", "", " ", "").Replace(digits)
+	}
+	n, err := strconv.ParseInt(digits, 10, 0)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number such as 12000", text)
+	}
+	return n, nil
+}
+
+// parseDuration also reads days, spaces and capitals, and refuses negatives.
 func parseDuration(text string) (time.Duration, error) {
 	tidy := strings.ToLower(strings.Join(strings.Fields(text), ""))
 	if number, inDays := strings.CutSuffix(tidy, "d"); inDays {
@@ -61,6 +89,18 @@ func parseDuration(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("%q is not a duration such as 150ms, 30s, 5m, 12h or 7d", text)
 	}
 	return d, nil
+}
+
+// instant is a time with its zone, which is never guessed.
+type instant time.Time
+
+func (i *instant) UnmarshalText(text []byte) error {
+	t, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Join(strings.Fields(string(text)), "T")))
+	if err != nil {
+		return fmt.Errorf("%q is not a time with its zone, such as 2027-01-04T09:00:00Z", text)
+	}
+	*i = instant(t)
+	return nil
 }
 
 // name is the id of a cell or a region, however it was capitalised.

@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"net/http"
 	"path/filepath"
-	"strings"
+	"regexp"
 	"time"
 
 	"example.com/relay/internal/admin"
@@ -71,7 +71,7 @@ func (f targetFlags) resolve() (*target, error) {
 	if err != nil {
 		return nil, err
 	}
-	bearer, err := secret("admin-token", f.AdminToken, f.AdminTokenFile)
+	bearer, err := f.adminToken()
 	if err != nil {
 		return nil, err
 	}
@@ -81,11 +81,28 @@ func (f targetFlags) resolve() (*target, error) {
 	t.Client = &admin.Client{URL: string(f.URL), HTTP: &http.Client{Transport: transport}, Token: func() (string, error) {
 		switch {
 		case bearer != "":
-			return strings.TrimSpace(strings.TrimPrefix(bearer, "Bearer ")), nil
+			return bearer, nil
 		case t.keys != nil:
 			return t.keys.Sign(token.RoleOperator, adminTokenLife)
 		}
 		return "", usagef("--fleet-key-file, --fleet-key or --admin-token is required")
 	}}
 	return t, nil
+}
+
+// A token may have been copied with its header's scheme.
+var bearerToken = regexp.MustCompile(`^(?i:bearer\s+)?([\w-]+\.[\w-]+\.[\w-]+)$`)
+
+// adminToken returns "" if none was given. What is no token is not sent, since
+// it is likely to be some other secret.
+func (f targetFlags) adminToken() (string, error) {
+	text, err := secret("admin-token", f.AdminToken, f.AdminTokenFile)
+	if err != nil || text == "" {
+		return "", err
+	}
+	match := bearerToken.FindStringSubmatch(text)
+	if match == nil {
+		return "", usagef("--admin-token: not a token from `relay token`; a fleet key goes in --fleet-key-file")
+	}
+	return match[1], nil
 }
