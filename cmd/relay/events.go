@@ -50,7 +50,7 @@ func (c *eventsCmd) Run(ctx context.Context, con *console) error {
 			}
 			after, owed = page.Next, true
 		case !c.Follow || !passing(err):
-			return err
+			return blameFlags(err)
 		case !failing:
 			fmt.Fprintln(con.errOut, "waiting:", display.Text(err.Error()))
 		}

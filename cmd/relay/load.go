@@ -39,7 +39,7 @@ func (c *loadCmd) Run(ctx context.Context, con *console) error {
 	machine, _ := os.Hostname() // without one, machines share their hosts
 	cfg := load.Config{
 		DirectorURL: t.URL, HTTPClient: t.HTTP, Seed: machine + " " + string(c.Region), Region: string(c.Region), Progress: bar.set,
-		Hosts: c.Hosts, Splices: (c.Hosts + 9) / 10, Ramp: c.Ramp, Rate: c.Echoes, Size: c.Size, Duration: c.Duration,
+		Hosts: c.Hosts, Splices: (c.Hosts + 9) / 10, Ramp: c.Ramp, Echoes: c.Echoes, Size: c.Size, Duration: c.Duration,
 	}
 	if c.Splices != nil {
 		cfg.Splices = *c.Splices

@@ -158,7 +158,7 @@ func TestOperatorControlsRehome(t *testing.T) {
 	}
 	o.expect("rehome", 0, "Rehome: off")
 	o.await("rehome preview", 0, "1 eligible:asia-east2-to-us-central1")
-	o.expect("rehome enable --cohort 101", exitFailed, "from 0 to 100")
+	o.expect("rehome enable --cohort 101", exitUsage, "from 0 to 100")
 	o.expect("rehome enable --cohort 0 --cooldown 2D", 0, "cohort-closed", "48h0m0s")
 	o.expect("rehome preview", 0, "1 outside-cohort")
 	o.expect("rehome enable --cohort 100", 0, "100% of hosts", "48h0m0s")
@@ -326,4 +326,23 @@ func TestOperatorsValuesAreReadAsMeant(t *testing.T) {
 	cells := "cells --url " + f.DirectorURL() + " --admin-token-file "
 	operator{t: t}.expect(cells+tempFile(t, "bearer  "+bearer), 0, "us-1")
 	operator{t: t}.expect(cells+tempFile(t, token.NewFleetKey()), exitUsage, "not a token from `relay token`")
+}
+
+func TestAValueOutOfRangeIsAWrongFlag(t *testing.T) {
+	t.Parallel()
+	f := fleettest.Start(t, fleettest.Options{})
+	o := newOperator(t, f, token.RoleOperator)
+	host, _ := f.OnlineHost(wire.RegionUS)
+	for command, says := range map[string]string{
+		"cells admit us-1 open":                 "migration-only",
+		"cells drain us-1 --grace 2h":           "grace",
+		"hosts move --grace 2h -- " + host.ID(): "grace",
+		"hosts --limit 0":                       "from 1 to 1000",
+		"moves --limit 1001":                    "from 1 to 1000",
+		"events --after=-1":                     "after",
+		"probe --step-timeout 0s":               "--step-timeout",
+		"load --echoes=-1":                      "--echoes",
+	} {
+		o.expect(command, exitUsage, says)
+	}
 }

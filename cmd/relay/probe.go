@@ -31,6 +31,9 @@ type probeCmd struct {
 }
 
 func (c *probeCmd) Run(ctx context.Context, con *console) error {
+	if c.StepTimeout == 0 {
+		return usagef("--step-timeout: must be positive")
+	}
 	t, err := c.Target.resolve()
 	if err != nil {
 		return err

@@ -126,17 +126,22 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w %s", assignment.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
-// intParam reads a query parameter from 0 to most.
-func intParam(c echo.Context, name string, absent, most int64) (int64, error) {
+// intParam reads a query parameter from least to most.
+func intParam(c echo.Context, name string, absent, least, most int64) (int64, error) {
 	text := c.QueryParam(name)
 	if text == "" {
 		return absent, nil
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 0 || n > most {
-		return 0, invalid("%s: must be a whole number from 0 to %d", name, most)
+	if err != nil || n < least || n > most {
+		return 0, invalid("%s: must be a whole number from %d to %d", name, least, most)
 	}
 	return n, nil
+}
+
+func limitParam(c echo.Context) (int, error) {
+	limit, err := intParam(c, "limit", defaultListLimit, 1, maxListLimit)
+	return int(limit), err
 }
 
 // boolParam reads a query parameter that is false when absent.

@@ -12,7 +12,7 @@ import (
 // events returns the page that follows the position in "after". Without one it
 // returns only the position of the feed's end.
 func (a *API) events(c echo.Context) error {
-	after, err := intParam(c, "after", -1, math.MaxInt64/2)
+	after, err := intParam(c, "after", -1, 0, math.MaxInt64/2)
 	if err != nil {
 		return err
 	}

@@ -30,11 +30,11 @@ func hostParams(c echo.Context) assignment.Host {
 }
 
 func (a *API) hosts(c echo.Context) error {
-	limit, err := intParam(c, "limit", defaultListLimit, maxListLimit)
+	limit, err := limitParam(c)
 	if err != nil {
 		return err
 	}
-	hosts, err := a.cfg.Store.FindHosts(c.Request().Context(), hostParams(c), assignment.CellID(c.QueryParam("cellId")), int(limit))
+	hosts, err := a.cfg.Store.FindHosts(c.Request().Context(), hostParams(c), assignment.CellID(c.QueryParam("cellId")), limit)
 	if err != nil {
 		return err
 	}

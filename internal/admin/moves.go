@@ -40,7 +40,7 @@ type MoveQueued struct {
 }
 
 func (a *API) moves(c echo.Context) error {
-	limit, err := intParam(c, "limit", defaultListLimit, maxListLimit)
+	limit, err := limitParam(c)
 	if err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func (a *API) moves(c echo.Context) error {
 		return err
 	}
 	filter := assignment.MoveFilter{
-		Host: hostParams(c), Source: assignment.CellID(c.QueryParam("cellId")), Ended: ended, Limit: int(limit),
+		Host: hostParams(c), Source: assignment.CellID(c.QueryParam("cellId")), Ended: ended, Limit: limit,
 	}
 	if (filter.Host.UserID == "") != (filter.Host.HostID == "") {
 		return invalid("filter: userId and relayHostId go together")

@@ -47,8 +47,8 @@ type Config struct {
 	Splices int
 	// Ramp is hosts started a second.
 	Ramp float64
-	// Rate is echoes a second on each splice. 0 sends each as the last returns.
-	Rate     float64
+	// Echoes is round trips a second on each splice. 0 sends each as the last returns.
+	Echoes   float64
 	Size     int
 	Duration time.Duration
 	// Progress is told how far the run is, about once a second.
@@ -68,8 +68,8 @@ func (c Config) Validate() error {
 		return fmt.Errorf("duration %v: must be positive and at most %v", c.Duration, MaxDuration)
 	case !(c.Ramp >= float64(c.Hosts)/MaxDuration.Seconds()):
 		return fmt.Errorf("ramp %v: must start every host within %v", c.Ramp, MaxDuration)
-	case !(c.Rate >= 0):
-		return fmt.Errorf("rate %v: must not be negative", c.Rate)
+	case !(c.Echoes >= 0):
+		return fmt.Errorf("echoes %v: must not be negative", c.Echoes)
 	}
 	return nil
 }
@@ -241,8 +241,8 @@ func (r *run) send(conn *client.Conn) error {
 	case <-r.sending.Done():
 	}
 	pace := rate.NewLimiter(rate.Inf, 1)
-	if r.Rate > 0 {
-		pace.SetLimit(rate.Limit(r.Rate))
+	if r.Echoes > 0 {
+		pace.SetLimit(rate.Limit(r.Echoes))
 	}
 	message := make([]byte, r.Size)
 	_, _ = rand.Read(message) // never fails
