@@ -346,3 +346,27 @@ func TestAValueOutOfRangeIsAWrongFlag(t *testing.T) {
 		o.expect(command, exitUsage, says)
 	}
 }
+
+func TestAMistypedKeyChangesNothing(t *testing.T) {
+	t.Parallel()
+	f := fleettest.Start(t, fleettest.Options{})
+	director := f.Admin(token.RoleOperator)
+	for _, c := range []struct{ path, body, says string }{
+		{"/rehome", `{"generation":1,"enabled":true,"cohort":5}`, `key "cohort": use generation, enabled, cohortPercent`},
+		{"/cells/us-1/settings", `{"capacity":50,"enable":false}`, `key "enable": use capacity, enabled`},
+		{"/moves", `{"userId":"u","relayHostId":"AAAAAAAAAAAAAAAA","graceMs":0,"target":"us-2"}`, `key "target"`},
+		{"/cells/us-1/hold", `{"held":"yes"}`, "held: must be of type bool"},
+	} {
+		if _, err := admin.Post[admin.Done](t.Context(), director, c.path, json.RawMessage(c.body)); err == nil || !strings.Contains(err.Error(), c.says) {
+			t.Errorf("POST %s %s: got %v, want %q", c.path, c.body, err, c.says)
+		}
+	}
+	// A script may send back all that it read.
+	status, err := admin.Get[admin.RehomeStatus](t.Context(), director, "/rehome")
+	if err != nil || status.Enabled {
+		t.Fatalf("got %+v and %v, want rehome still off", status, err)
+	}
+	if _, err := admin.Post[admin.RehomeStatus](t.Context(), director, "/rehome", status); err != nil {
+		t.Error(err)
+	}
+}

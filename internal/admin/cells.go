@@ -4,7 +4,6 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"example.com/relay/assignment"
-	"example.com/relay/internal/edge"
 )
 
 // Admission is the body of POST /v1/admin/cells/{id}/admission.
@@ -37,7 +36,7 @@ type CellSettings struct {
 // cellChange reads the cell and the body of a request, and applies change.
 func cellChange[Body any](c echo.Context, change func(assignment.CellID, Body) error) error {
 	var body Body
-	if err := edge.ReadJSON(c, &body); err != nil {
+	if err := readBody(c, &body); err != nil {
 		return err
 	}
 	return done(c, change(assignment.CellID(c.Param("id")), body))

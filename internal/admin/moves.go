@@ -8,7 +8,6 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"example.com/relay/assignment"
-	"example.com/relay/internal/edge"
 )
 
 // Move is one entry of GET /v1/admin/moves.
@@ -70,7 +69,7 @@ func toMove(m assignment.Move) Move {
 
 func (a *API) moveHost(c echo.Context) error {
 	var body MoveRequest
-	if err := edge.ReadJSON(c, &body); err != nil {
+	if err := readBody(c, &body); err != nil {
 		return err
 	}
 	host := assignment.Host{UserID: body.UserID, HostID: body.RelayHostID}

@@ -8,7 +8,6 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"example.com/relay/assignment"
-	"example.com/relay/internal/edge"
 	"example.com/relay/rehome"
 )
 
@@ -82,9 +81,10 @@ func (a *API) setRehome(c echo.Context) error {
 	if err != nil {
 		return err
 	}
-	body := toRehomeControl(current.Control)
+	// A whole status may be sent back; only its control is used.
+	body := RehomeStatus{RehomeControl: toRehomeControl(current.Control)}
 	body.Generation = 0
-	switch err := edge.ReadJSON(c, &body); {
+	switch err := readBody(c, &body); {
 	case err != nil:
 		return err
 	case body.Generation < 1:
