@@ -20,6 +20,7 @@ import (
 	"strings"
 
 	"example.com/relay/internal/keytext"
+	"example.com/relay/internal/process"
 	"example.com/relay/internal/token"
 	"example.com/relay/internal/wholefile"
 )
@@ -28,7 +29,7 @@ const (
 	format = 1
 
 	markerFile     = "relay.json"
-	lockFile       = "lock"
+	lockFile       = "lock" // of process.LockDir
 	signingKeyFile = "signing-key.pem"
 	fleetKeyFile   = "fleet-key"
 	socketFile     = "admin.sock"
@@ -58,7 +59,7 @@ type Dir struct {
 	FormerURL string
 
 	marker marker
-	lock   *os.File
+	lock   *process.DirLock
 }
 
 // Open takes the directory for a relay at publicURL, and makes what it lacks.
@@ -81,10 +82,9 @@ func (d *Dir) open(publicURL string) (err error) {
 	if err := d.refuseForeign(); err != nil {
 		return err
 	}
-	if d.lock, err = os.OpenFile(d.file(lockFile), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
-		return err
-	}
-	if err := tryLock(d.lock); err != nil {
+	if d.lock, err = process.LockDir(d.Path); errors.Is(err, process.ErrInUse) {
+		return ErrInUse
+	} else if err != nil {
 		return err
 	}
 	if d.marker, err = readMarker(d.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -129,7 +129,7 @@ func (d *Dir) refuseForeign() error {
 // Close gives the directory up.
 func (d *Dir) Close() {
 	if d.lock != nil {
-		_ = d.lock.Close() // it holds no data
+		_ = d.lock.Release() // it holds no data
 	}
 }
 
