@@ -14,15 +14,18 @@ import (
 	"example.com/relay/internal/wire"
 )
 
-// TokenRequest asks for a relay JWT, with an access token or an access key as bearer.
-type TokenRequest struct {
+// Under 2 min, desktops would renew without pause.
+const relayTokenLife = 5 * time.Minute
+
+// tokenRequest asks for a relay JWT, with an access token or an access key as bearer.
+type tokenRequest struct {
 	HostID string `json:"relayHostId"`
 	// PublicKey is the host's X25519 key, in padded standard base64.
 	PublicKey string `json:"hostPublicKeyB64"`
 }
 
-// TokenReply carries a relay JWT. Desktops refuse a reply with any other key.
-type TokenReply struct {
+// tokenReply carries a relay JWT. Desktops refuse a reply with any other key.
+type tokenReply struct {
 	RelayToken string    `json:"relayToken"`
 	ExpiresAt  wire.Time `json:"expiresAt"`
 }
@@ -59,7 +62,7 @@ func (s *Service) hostToken(c echo.Context) error {
 }
 
 func readHostID(c echo.Context) (string, error) {
-	var body TokenRequest
+	var body tokenRequest
 	if err := edge.ReadJSON(c, &body); err != nil {
 		return "", err
 	}
@@ -74,10 +77,10 @@ func readHostID(c echo.Context) (string, error) {
 }
 
 func (s *Service) sendToken(c echo.Context, claims token.Claims) error {
-	claims.ExpiresAt = time.Now().Add(s.cfg.RelayTokenLife).Truncate(time.Second)
+	claims.ExpiresAt = time.Now().Add(relayTokenLife).Truncate(time.Second)
 	signed, err := s.cfg.Signer.Sign(s.cfg.Origin, claims)
 	if err != nil {
 		return err
 	}
-	return c.JSON(http.StatusOK, TokenReply{RelayToken: signed, ExpiresAt: wire.At(claims.ExpiresAt)})
+	return c.JSON(http.StatusOK, tokenReply{RelayToken: signed, ExpiresAt: wire.At(claims.ExpiresAt)})
 }

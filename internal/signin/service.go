@@ -16,7 +16,6 @@
 package signin
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -31,19 +30,18 @@ import (
 	"example.com/relay/internal/wire"
 )
 
-// Routes that other programs need to name.
 const (
-	PathJWKS      = "/.well-known/jwks.json"
-	PathHostToken = "/v1/host-token" //nolint:gosec // a route
 	// PathCallback is the redirect URI to register with the OIDC provider.
 	PathCallback = pathDesktop + "oidc/callback"
 
+	pathJWKS      = "/.well-known/jwks.json"
+	pathHostToken = "/v1/host-token" //nolint:gosec // a route
 	pathDesktop   = "/v1/desktop/auth/"
 	pathAuthorize = pathDesktop + "authorize"
 	pathOIDCStart = pathDesktop + "oidc/start"
 )
 
-// Config describes the service. Zero values take the defaults.
+// Config describes the service.
 type Config struct {
 	// Origin is where browsers reach the service, and the issuer of its tokens.
 	Origin string
@@ -58,9 +56,6 @@ type Config struct {
 	// Limiter guards every route but the admin ones. Nil allows everything.
 	Limiter *edge.AddressLimiter
 	Log     zerolog.Logger
-
-	// RelayTokenLife defaults to 5 min. Under 2 min, desktops renew without pause.
-	RelayTokenLife time.Duration
 }
 
 // Service serves sign-in.
@@ -79,9 +74,6 @@ func New(db pg.Sender, cfg Config) (_ *Service, err error) {
 	if cfg.Signer == nil {
 		return nil, errors.New("sign-in needs a signing key")
 	}
-	if cfg.RelayTokenLife = cmp.Or(cfg.RelayTokenLife, 5*time.Minute); cfg.RelayTokenLife < time.Second {
-		return nil, fmt.Errorf("relay token life %v: must be at least 1s", cfg.RelayTokenLife)
-	}
 	s := &Service{cfg: cfg, store: store{db}}
 	if s.provider, err = newProvider(cfg.OIDC, cfg.Origin+PathCallback); err != nil {
 		return nil, err
@@ -94,8 +86,8 @@ func New(db pg.Sender, cfg Config) (_ *Service, err error) {
 
 // Mount adds the service's routes.
 func (s *Service) Mount(e *echo.Echo) {
-	e.GET(PathJWKS, func(c echo.Context) error { return c.JSONBlob(http.StatusOK, s.jwks) })
-	e.POST(PathHostToken, s.hostToken, s.limit)
+	e.GET(pathJWKS, func(c echo.Context) error { return c.JSONBlob(http.StatusOK, s.jwks) })
+	e.POST(pathHostToken, s.hostToken, s.limit)
 
 	e.GET(pathAuthorize, s.page(s.showForm))
 	e.POST(pathAuthorize, s.page(s.takeCode))
