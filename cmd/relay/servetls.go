@@ -37,9 +37,7 @@ func (f *serveTLSFlags) choose(server *serverFlags, cellURL origin) error {
 		return usagef("TLS comes from one place: give --tls-cert, --behind-proxy or the --acme flags")
 	case f.BehindProxy:
 		f.listenHost, port, f.summary = "127.0.0.1", "8080", "TLS is left to the proxy in front."
-		if len(server.TrustedProxies) == 0 {
-			server.TrustedProxies = []string{"127.0.0.1", "::1"}
-		}
+		server.TrustedProxies = append(server.TrustedProxies, "127.0.0.1", "::1")
 	case public.Scheme == "http" && (fromFiles || fromACME):
 		return usagef("--public-url: must start with https:// when the relay serves TLS")
 	case public.Scheme == "http":

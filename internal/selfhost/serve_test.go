@@ -254,12 +254,13 @@ func TestServesBehindAProxyThatItCannotReachItself(t *testing.T) {
 	r.Transport.DialTLSContext = func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, listen)
 	}
-	r.Flags = []string{"--behind-proxy", "--listen", listen, "--database-url", pgtest.New(t).URL}
+	// Naming a proxy further out leaves the one on loopback trusted.
+	r.Flags = []string{"--behind-proxy", "--trusted-proxies", "198.51.100.7", "--listen", listen, "--database-url", pgtest.New(t).URL}
 	r.Serve()
 	code := r.AddUser("ada@example.com")
 	guesser, d := r.Desktop(), r.Desktop()
 	guesser.Header.Set("X-Forwarded-For", "192.0.2.1")
-	d.Header.Set("X-Forwarded-For", "192.0.2.2")
+	d.Header.Set("X-Forwarded-For", "192.0.2.2, 198.51.100.7")
 	servetest.Eventually(t, "the limit on guesses", func() bool { return guesser.SubmitCode("guess").Status == http.StatusTooManyRequests })
 
 	host := r.Host(d.SignIn(code))
