@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"example.com/relay/internal/edge"
+	"example.com/relay/internal/localpg"
 	"example.com/relay/internal/node"
 	"example.com/relay/internal/selfhost"
 	"example.com/relay/internal/signin"
@@ -55,6 +57,9 @@ func (c *serveCmd) Run(ctx context.Context, con *console) error {
 		if ctx.Err() != nil {
 			return nil
 		}
+		if c.wrongSetting(err) {
+			return exitError{exitUsage, err}
+		}
 		return err
 	}
 	n, err := node.New(ctx, b.cfg)
@@ -62,6 +67,13 @@ func (c *serveCmd) Run(ctx context.Context, con *console) error {
 		return exitError{exitUsage, err}
 	}
 	return b.run(ctx, con, n)
+}
+
+// wrongSetting tells the failures that a service manager should not retry.
+func (c *serveCmd) wrongSetting(err error) bool {
+	_, refused := errors.AsType[selfhost.SettingError](err)
+	_, malformed := errors.AsType[*net.AddrError](err)
+	return refused || malformed || c.PostgresBin != "" && errors.Is(err, localpg.ErrNotInstalled)
 }
 
 // configure checks the settings before anything is written.

@@ -45,15 +45,25 @@ func (f *serveTLSFlags) choose(server *serverFlags, cellURL origin) error {
 	case fromFiles:
 		f.summary = "Its certificate is reloaded when " + server.TLSCert + " changes."
 	case f.ACMEDirectory != "":
+		if directory, err := url.Parse(f.ACMEDirectory); err != nil || directory.Scheme != "https" || directory.Host == "" {
+			return usagef("--acme-directory: must be an https:// URL")
+		}
 		f.summary = "Its certificate comes from " + f.ACMEDirectory + "; the log says when."
 	default:
-		if err := cmp.Or(selfhost.CheckPublic(string(server.PublicURL)), selfhost.CheckPublic(string(cellURL))); err != nil {
-			return usagef("--public-url: Let's Encrypt cannot certify it, as %w. Or give --tls-cert and --tls-key, or --behind-proxy", err)
+		if err := cmp.Or(checkPublic("--public-url", server.PublicURL), checkPublic("--cell-url", cellURL)); err != nil {
+			return err
 		}
 		f.ACMEDirectory = letsEncrypt
 		f.summary = "Its certificate comes from Let's Encrypt, under their subscriber agreement; the log says when."
 	}
 	server.Listen = cmp.Or(server.Listen, port)
+	return nil
+}
+
+func checkPublic(flag string, address origin) error {
+	if err := selfhost.CheckPublic(string(address)); err != nil {
+		return usagef("%s: Let's Encrypt cannot certify it, as %w. Or give --tls-cert and --tls-key, or --behind-proxy", flag, err)
+	}
 	return nil
 }
 

@@ -62,9 +62,6 @@ func CheckPublic(origin string) error {
 
 // NewACME wraps a TCP listener. Handshakes fail until Run has a certificate.
 func (d *Dir) NewACME(inner net.Listener, cfg ACMEConfig) (*ACME, error) {
-	if directory, err := url.Parse(cfg.Directory); err != nil || directory.Scheme != "https" || directory.Host == "" {
-		return nil, errors.New("ACME directory: must be an https:// URL")
-	}
 	bound, err := netip.ParseAddrPort(inner.Addr().String())
 	if err != nil {
 		return nil, err

@@ -30,7 +30,7 @@ func (d *Dir) StartDatabase(ctx context.Context, binDir string, log zerolog.Logg
 	afresh := `To go on without its users and pairings, set "database" to "" in ` + d.file(markerFile)
 	switch {
 	case d.marker.Database == databaseExternal:
-		return nil, fmt.Errorf("this relay last ran on an external database: give its --database-url again. %s", afresh)
+		return nil, settingErrorf("this relay last ran on an external database: give its --database-url again. %s", afresh)
 	case d.marker.Database == databasePrivate && !exists(filepath.Join(home, "data", "PG_VERSION")):
 		return nil, fmt.Errorf("%s has lost its data: restore it. %s", home, afresh)
 	}

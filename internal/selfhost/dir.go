@@ -43,6 +43,13 @@ const (
 // ErrInUse means that another process holds the directory.
 var ErrInUse = errors.New("in use by another relay serve")
 
+// A SettingError is a failure that only another setting can mend.
+type SettingError struct{ error }
+
+func settingErrorf(format string, args ...any) error {
+	return SettingError{fmt.Errorf(format, args...)}
+}
+
 // marker says that a directory is ours, and how it was last used.
 type marker struct {
 	Format    int    `json:"format"`
@@ -120,7 +127,7 @@ func (d *Dir) refuseForeign() error {
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {
 		if name := entry.Name(); name != lockFile && name != "lost+found" && name != ".DS_Store" && !strings.HasPrefix(name, wholefile.DraftPrefix) {
-			return fmt.Errorf("holds %q and no %s, so it is not a relay's: choose an empty or new directory", name, markerFile)
+			return settingErrorf("holds %q and no %s, so it is not a relay's: choose an empty or new directory", name, markerFile)
 		}
 	}
 	return err

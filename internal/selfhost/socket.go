@@ -23,7 +23,7 @@ const socketPathMax = 103
 func (d *Dir) ListenAdmin(ctx context.Context) (net.Listener, error) {
 	path := d.file(socketFile)
 	if len(path) > socketPathMax {
-		return nil, fmt.Errorf("socket path %s is over the system's limit of %d bytes: use a shorter data directory", path, socketPathMax)
+		return nil, settingErrorf("socket path %s is over the system's limit of %d bytes: use a shorter data directory", path, socketPathMax)
 	}
 	// We hold the directory, so a socket here is left from a crash.
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"example.com/relay/internal/fleettest"
+	"example.com/relay/internal/servetest"
+)
+
+// The systemd unit starts the relay again after any other status.
+func TestServeExitsWithUsageOnAWrongSetting(t *testing.T) {
+	t.Parallel()
+	external := servetest.NewDir(t)
+	if err := os.WriteFile(filepath.Join(external, "relay.json"), []byte(`{"format":1,"database":"external"}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for says, flags := range map[string][]string{
+		"--listen":               {"--behind-proxy", "--listen", "localhost"},
+		"--share-database":       {"--behind-proxy", "--share-database", "yes"},
+		"--acme-directory":       {"--acme-directory", "127.0.0.1/directory"},
+		"no working initdb":      {"--behind-proxy", "--postgres-bin", t.TempDir()},
+		"not a relay's":          {"--behind-proxy", "--data-dir", filepath.Dir(tempFile(t, ""))},
+		"shorter data directory": {"--behind-proxy", "--data-dir", filepath.Join(t.TempDir(), strings.Repeat("d", 100))},
+		"--database-url again":   {"--behind-proxy", "--data-dir", external},
+	} {
+		args := append([]string{"serve", "--public-url", "https://localhost", "--listen", "127.0.0.1:0", "--data-dir", servetest.NewDir(t)}, flags...)
+		if code, _, message := runRelay(fleettest.Context(t), "", args...); code != exitUsage || !strings.Contains(message, says) {
+			t.Errorf("%v: exit %d with %q, want %d with %q", flags, code, message, exitUsage, says)
+		}
+	}
+}
+
+func TestAnUncertifiableCellURLIsBlamedOnItsOwnFlag(t *testing.T) {
+	// choose only reads the names.
+	err := new(serveTLSFlags).choose(&serverFlags{PublicURL: "https://relay.some-company.com"}, "https://home.lan")
+	if err == nil || !strings.HasPrefix(err.Error(), "--cell-url") {
+		t.Errorf("error = %v", err)
+	}
+}
