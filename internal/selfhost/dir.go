@@ -103,9 +103,13 @@ func (d *Dir) open(publicURL string) (err error) {
 	if d.marker.PublicURL != publicURL {
 		d.FormerURL = d.marker.PublicURL
 	}
+	isNew := d.marker.Format == 0
 	d.marker.Format, d.marker.PublicURL = format, publicURL
-	if err := writeJSON(d.file(markerFile), d.marker); err != nil {
-		return err
+	// A changed URL is written with the database's kind, so a start that fails leaves the old one.
+	if isNew {
+		if err := writeJSON(d.file(markerFile), d.marker); err != nil {
+			return err
+		}
 	}
 	if d.Signer, err = token.LoadOrCreateSigner(d.file(signingKeyFile), ""); err != nil {
 		return err

@@ -32,6 +32,22 @@ func TestDirectoryKeepsItsKeysAndHasOneHolder(t *testing.T) {
 	}
 }
 
+func TestAStartThatFailsDoesNotChangeTheURL(t *testing.T) {
+	const moved = "https://other.example.com"
+	path := t.TempDir()
+	must(selfhost.Open(path, publicURL)).Close()
+	must(selfhost.Open(path, moved)).Close()
+
+	started := must(selfhost.Open(path, moved))
+	check(started.NoteExternalDatabase())
+	started.Close()
+	next := must(selfhost.Open(path, moved))
+	defer next.Close()
+	if started.FormerURL != publicURL || next.FormerURL != "" {
+		t.Errorf("former URLs = %q and %q, want %q once", started.FormerURL, next.FormerURL, publicURL)
+	}
+}
+
 func TestDamagedFilesStopTheStartAndStayAsTheyAre(t *testing.T) {
 	for _, c := range []struct{ file, text, cause string }{
 		{"relay.json", `{"format":2}`, "upgrade relay"},
