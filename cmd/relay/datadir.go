@@ -22,8 +22,8 @@ func dataDir(given string) (string, error) {
 	if shared := os.Getenv("XDG_DATA_HOME"); given == "" && filepath.IsAbs(shared) {
 		return filepath.Join(shared, "relay"), nil
 	}
-	rest, atHome := strings.CutPrefix(cmp.Or(given, "~/.local/share/relay"), "~/")
-	if !atHome {
+	first, rest, _ := strings.Cut(cmp.Or(given, "~/.local/share/relay"), "/")
+	if first != "~" {
 		return given, nil
 	}
 	home, err := os.UserHomeDir()
@@ -38,10 +38,15 @@ func (f targetFlags) resolveLocal() (*target, error) {
 	dir, err := dataDir(f.DataDir)
 	// Whoever brings a credential has another fleet in mind than the default one.
 	credential := f.Keys != (fleetKeyFlags{}) || f.AdminToken != "" || f.AdminTokenFile != ""
-	if _, missing := os.Stat(dir); f.DataDir == "" && (credential || errors.Is(missing, fs.ErrNotExist)) {
-		return nil, usagef("--url, --data-dir or --dir is required: say which fleet to ask")
-	} else if err != nil {
+	const required = "--url, --data-dir or --dir is required: say which fleet to ask"
+	switch _, missing := os.Stat(dir); {
+	case f.DataDir != "" && err != nil:
 		return nil, err
+	case f.DataDir != "":
+	case credential || err != nil:
+		return nil, usagef(required)
+	case errors.Is(missing, fs.ErrNotExist):
+		return nil, usagef("%s\nrelay serve has never run in %s. Run this as its user, or with sudo for the service", required, dir)
 	}
 	transport, err := transportTrusting(f.CAFile)
 	if err != nil {

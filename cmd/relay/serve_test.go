@@ -40,3 +40,19 @@ func TestAnUncertifiableCellURLIsBlamedOnItsOwnFlag(t *testing.T) {
 		t.Errorf("error = %v", err)
 	}
 }
+
+func TestDataDirIsFoundOrItsAbsenceNamed(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("XDG_DATA_HOME", "")
+	for typed, want := range map[string]string{"~": home, "~/data/": filepath.Join(home, "data"), "~data": "~data"} {
+		if got, err := dataDir(typed); got != want {
+			t.Errorf("dataDir(%q) = %q, %v; want %q", typed, got, err, want)
+		}
+	}
+	dir, _ := dataDir("")
+	if _, err := os.Stat(dir); err == nil {
+		t.Skipf("this machine has a relay in %s", dir)
+	}
+	mustSay(t, exitUsage, "has never run in "+dir, "users")
+}
