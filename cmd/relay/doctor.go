@@ -28,8 +28,9 @@ func (c *doctorCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 	// Without an admin token, or a relay that answers, the other checks still tell.
-	if fleet, err := awaitFleet(ctx, t, everRead); err == nil {
-		cfg.Cells = fleet.Cells
+	if _, err := t.Token(); err == nil {
+		fleet, err := awaitFleet(ctx, t, everRead)
+		cfg.Cells, cfg.CellsErr = fleet.Cells, err
 	}
 	findings := doctor.Run(ctx, cfg)
 	if err := show(con, c.Output, findings, func(f []doctor.Finding) { printFindings(con, f) }); err != nil {

@@ -147,6 +147,11 @@ func TestDoctorsExitCodeFollowsItsFindings(t *testing.T) {
 		t.Errorf("a healthy fleet gave %+v", findings)
 	}
 
+	mustSay(t, 0, "could not be listed", "doctor", "--url", f.DirectorURL(), "--admin-token", "stale")
+	if out := mustSay(t, 0, "", "doctor", "--url", f.DirectorURL()); strings.Contains(out, "could not be listed") {
+		t.Errorf("without a credential:\n%s", out)
+	}
+
 	other := httptest.NewServer(http.NotFoundHandler())
 	defer other.Close()
 	mustSay(t, exitUnhealthy, "Fix: Have the proxy pass every path", "doctor", "--url", other.URL)

@@ -53,6 +53,8 @@ type Config struct {
 	DatabaseURL string
 	// Cells are checked too, if they are known.
 	Cells []admin.Cell
+	// CellsErr is why a credential did not make them known.
+	CellsErr error
 }
 
 type doctor struct {
@@ -84,6 +86,11 @@ func Run(ctx context.Context, cfg Config) []Finding {
 	run("url", d.checkURL)
 	run("certificate", d.checkCertificate)
 	run("websocket", func(ctx context.Context) Finding { return d.checkUpgrade(ctx, cfg.URL) })
+	if cfg.CellsErr != nil && d.health != nil {
+		run("cells", func(context.Context) Finding {
+			return found(Warning, "they could not be listed, so none was tried: %v", cfg.CellsErr).fix("Give a credential with which `relay cells` works.")
+		})
+	}
 	for _, cell := range cfg.Cells {
 		if cell.Origin != cfg.URL {
 			run("websocket "+string(cell.ID), func(ctx context.Context) Finding { return d.checkUpgrade(ctx, cell.Origin) })

@@ -82,6 +82,7 @@ func TestEachFaultIsFoundWithItsFix(t *testing.T) {
 	}{
 		{answering("/health", http.StatusFound), "url", Failed, "redirect"},
 		{answering("/health", http.StatusOK), "url", Failed, "every path"},
+		{answering("/health", http.StatusBadGateway), "url", Failed, "Start the relay"},
 		{answering("/ready", http.StatusServiceUnavailable), "database", Failed, "cannot use"},
 		{with(func(c *Config) { c.URL = f.DirectorURL() }), "url", Warning, "https://"},
 		{with(func(c *Config) { c.URL = "https://" + backend.Host }), "url", Failed, "without TLS"},

@@ -48,6 +48,8 @@ func (d *doctor) checkURL(ctx context.Context) Finding {
 		return found(Failed, "%v", err).fix("Start the relay, and open or forward the port in the firewall. Some routers cannot reach their own public address: try from another network too.")
 	case resp.StatusCode/100 == 3:
 		return found(Failed, "%s redirects to %s", d.URL, resp.Header.Get("Location")).fix("The apps follow no redirect. Use the final origin as --public-url, and take any login page off this host.")
+	case resp.StatusCode == http.StatusBadGateway || resp.StatusCode == http.StatusGatewayTimeout:
+		return found(Failed, "a proxy answered %d, so it cannot reach the relay", resp.StatusCode).fix("Start the relay, and point the proxy at its --listen address.")
 	case resp.StatusCode != http.StatusOK || !strings.Contains(body, "connectionCapacityProtocol"):
 		return found(Failed, "%s answered %d, and not as a relay does", wire.PathHealth, resp.StatusCode).fix("Have the proxy pass every path of this host to the relay's --listen address.")
 	}
