@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -129,6 +130,19 @@ func TestTunnelMistakesAreNamed(t *testing.T) {
 	public := connectCmd{LocalPort: address{"0.0.0.0", "1"}}
 	if _, err := public.listen(t.Context(), ""); err == nil || !strings.Contains(err.Error(), "loopback") {
 		t.Errorf("listening on every address gave %v", err)
+	}
+}
+
+func TestTunnelAdvisesOnAPrivateAuthority(t *testing.T) {
+	t.Parallel()
+	relay := httptest.NewUnstartedServer(http.NotFoundHandler())
+	relay.Config.ErrorLog = log.New(io.Discard, "", 0)
+	relay.StartTLS()
+	defer relay.Close()
+	expose := inBackground(t, "", "expose", relay.Listener.Addr().String(), "--state-dir", t.TempDir(), "--url", relay.URL, "--access-key", "rk_key")
+	fleettest.Eventually(t, "a retry", func() bool { return len(expose.errOut.Matching("trying again")) > 0 })
+	if note := expose.errOut.Matching("trying again")[0]; !strings.Contains(note, "give --ca-file") {
+		t.Errorf("the note is %q", note)
 	}
 }
 

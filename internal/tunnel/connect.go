@@ -69,7 +69,7 @@ func NewConnector(cfg ConnectConfig) (c *Connector, err error) {
 		Save: func(p client.Pairing) error { return c.update(func(r *Remote) { r.Pairing = p }) },
 		OnEvent: func(event client.Event) {
 			if event.Kind == client.EventRetry {
-				c.note("trying again in %v: %v", event.RetryIn.Round(time.Second/10), event.Err)
+				cfg.Note(retryNote(event))
 			}
 		},
 	})
@@ -179,7 +179,7 @@ func (c *Connector) dial(ctx context.Context) (*yamux.Session, error) {
 		return nil, ErrNotPaired
 	}
 	if err != nil {
-		return nil, err
+		return nil, adviseOnTrust(err)
 	}
 	secured := tls.Client(conn, c.tls)
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()

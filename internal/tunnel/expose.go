@@ -95,7 +95,7 @@ func (e *Exposer) onEvent(event client.Event) {
 	case client.EventOffline:
 		e.note("lost the relay: %v", event.Err)
 	case client.EventRetry:
-		e.note("trying again in %v: %v", event.RetryIn.Round(time.Second), event.Err)
+		e.cfg.Note(retryNote(event))
 	default:
 	}
 }
