@@ -27,10 +27,15 @@ const (
 type exposeCmd struct {
 	stateFlags `embed:""`
 
-	Start   exposeStartCmd   `cmd:"" default:"withargs" help:"Expose a port, as in \"relay expose 22 --url URL --access-key-file FILE\"; \"start\" may be left out."`
+	Start   exposeStartCmd   `cmd:"" default:"withargs" help:"Expose a port. The word \"start\" may be left out."`
 	Invite  exposeInviteCmd  `cmd:"" help:"Print a pairing code for one more device."`
 	Devices exposeDevicesCmd `cmd:"" help:"List the paired devices."`
 	Revoke  exposeRevokeCmd  `cmd:"" help:"Shut a device out, and cut its connections."`
+}
+
+// Help points to the flags, which belong to a subcommand that nobody types.
+func (*exposeCmd) Help() string {
+	return `To start, run "relay expose PORT --url URL --access-key-file FILE". "relay expose start --help" lists its other flags.`
 }
 
 type portArg struct {

@@ -229,7 +229,7 @@ func TestUsersCommand(t *testing.T) {
 	for text, args := range map[string][]string{
 		"exists already":     {"add", "ada@example.com"},
 		"must be an address": {"add", "ada"},
-		"at most 720h":       {"code", "ada@example.com", "--code-life", "31d"},
+		"at most 30d":        {"code", "ada@example.com", "--code-life", "31d"},
 		"no such user":       {"remove", "bo@example.com"},
 		"not the key itself": {"keys", "remove", key},
 		"no such access key": {"keys", "remove", "0123"},

@@ -43,7 +43,7 @@ type UserRequest struct {
 // Normalize brings r into its stored form, or says what is wrong with it.
 func (r *UserRequest) Normalize() (err error) {
 	if r.CodeLifeMs < 0 || r.CodeLifeMs > maxCodeLife.Milliseconds() {
-		return fmt.Errorf("code life: must be positive and at most %.0fh", maxCodeLife.Hours())
+		return fmt.Errorf("code life: must be positive and at most %.0fd", maxCodeLife.Hours()/24)
 	}
 	r.Email, err = ParseEmail(r.Email)
 	return err
