@@ -84,7 +84,7 @@ func New(cfg Config) (*Cell, error) {
 	c.markFollowing = sync.OnceFunc(func() { close(c.following) })
 	c.running, c.stop = context.WithCancelCause(context.Background())
 	c.seats = &seats{cell: c, queued: make(map[wire.Host]queuedRelease)}
-	c.sessions = session.NewTable(session.Config{Timers: cfg.Timers, Seats: c.seats, Now: c.clock.now})
+	c.sessions = session.NewTable(session.Config{Timers: cfg.Timers, Seats: c.seats, Now: c.clock.now, OnDrop: c.metrics.Refusals.Inc})
 	cfg.Credentials.Now = c.clock.now
 	c.credentials = credential.NewStore(cfg.DB, cfg.Credentials)
 	c.cfg.Splice.Budget = splice.NewBudget(cfg.SpliceBudget)

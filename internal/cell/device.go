@@ -13,6 +13,9 @@ import (
 	"example.com/relay/internal/wire"
 )
 
+// handBackWait bounds how long a refusal waits for its invite to be freed.
+const handBackWait = 2 * time.Second
+
 func (c *Cell) serveDevice(ec echo.Context) error {
 	if err := checkPath(ec); err != nil {
 		return err
@@ -168,14 +171,27 @@ func (d *device) refuse(cause session.Cause) {
 			defer data.finish()
 		}
 	}
+	// These codes have a pairing device dial again at once. It would give up on
+	// the 4401 of an invite that was still reserved, or cooling down.
+	redirected := cause.Code == wire.CloseWrongCell || cause.Code == wire.CloseDraining
+	if redirected {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(d.cell.running), handBackWait)
+		defer cancel()
+		d.noteRelease(d.cell.credentials.HandBackInvite(ctx, d.accepted.Reservation))
+	}
 	// A peer that has not spoken the protocol gets a bare close.
 	if cause != lateMessage && cause != binaryMessage {
 		d.Send(wire.RelayHello{Code: cause.Code})
 	}
 	d.Close(cause)
+	if !redirected {
+		d.noteRelease(d.cell.credentials.ReleaseInvite(d.cell.running, d.accepted.Reservation))
+	}
+}
 
-	// The reservation would lapse by itself, only later.
-	if err := d.cell.credentials.ReleaseInvite(d.cell.running, d.accepted.Reservation); err != nil && d.cell.running.Err() == nil {
+// noteRelease only logs: the reservation lapses by itself, if later.
+func (d *device) noteRelease(err error) {
+	if err != nil && d.cell.running.Err() == nil {
 		d.cell.rationed.Warn().Err(err).Msg("cannot release an invite")
 	}
 }

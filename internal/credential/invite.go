@@ -2,6 +2,7 @@ package credential
 
 import (
 	"context"
+	"time"
 
 	"example.com/relay/internal/pg"
 	"example.com/relay/internal/wire"
@@ -54,10 +55,18 @@ func (s *Store) CreateInvite(ctx context.Context, host wire.Host, deviceID strin
 // and starts the cooldown. It does nothing if that reservation is already over.
 // Failing is harmless, since a reservation also lapses by itself.
 func (s *Store) ReleaseInvite(ctx context.Context, r Reservation) error {
+	return s.release(ctx, r, s.cfg.InviteCooldown)
+}
+
+// HandBackInvite is ReleaseInvite with no cooldown, for a device that the relay
+// itself sends to another cell.
+func (s *Store) HandBackInvite(ctx context.Context, r Reservation) error { return s.release(ctx, r, 0) }
+
+func (s *Store) release(ctx context.Context, r Reservation, cooldown time.Duration) error {
 	if r == (Reservation{}) {
 		return nil
 	}
 	f := pg.NewFlight("release-invite", pg.Request)
-	f.Exec(releaseInviteSQL, r.invite, r.attemptsLeft, s.cfg.InviteCooldown)
+	f.Exec(releaseInviteSQL, r.invite, r.attemptsLeft, cooldown)
 	return s.db.Send(ctx, f)
 }

@@ -44,6 +44,9 @@ type Config struct {
 	// Now is the clock for instants that come from or go to others. Timers run
 	// on the monotonic clock whatever it says. The default is time.Now.
 	Now func() time.Time
+	// OnDrop, if set, is told the cause of each request that gets no reply. It
+	// may run under the table's mutex.
+	OnDrop func(cause string)
 }
 
 // Seats is the database's side of a session.

@@ -94,5 +94,7 @@ func TestMoveUnderTheFenceDropsWaitingRequests(t *testing.T) {
 		fence.Lift(true)
 		p.wantClosed(Moved)
 		r.wantReleases(Release{Host: alice, Number: 1})
+		p.Serve("", takes(0))
+		r.wantDrops("request-control-gone", "request-control-gone")
 	})
 }

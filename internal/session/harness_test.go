@@ -27,6 +27,7 @@ type rig struct {
 	mu       sync.Mutex
 	claims   []Claim
 	releases []Release
+	drops    []string
 	onClaim  func(Claim) error
 }
 
@@ -34,10 +35,26 @@ func run(t *testing.T, test func(r *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t}
-		r.Table = NewTable(Config{Seats: r})
+		r.Table = NewTable(Config{Seats: r, OnDrop: r.dropped})
 		defer r.Close(Draining)
 		test(r)
 	})
+}
+
+func (r *rig) dropped(cause string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.drops = append(r.drops, cause)
+}
+
+func (r *rig) wantDrops(want ...string) {
+	r.Helper()
+	synctest.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Equal(r.drops, want) {
+		r.Fatalf("dropped requests = %q, want %q", r.drops, want)
+	}
 }
 
 func (r *rig) Claim(_ context.Context, claim Claim) error {

@@ -12,6 +12,9 @@ const (
 	maxRunningRequests = 4
 	// maxRequests includes those that wait. A host sends its queued revokes at once.
 	maxRequests = 128
+
+	droppedControlGone = "request-control-gone"
+	droppedTooLate     = "reply-too-late"
 )
 
 // Reply answers a request.
@@ -34,10 +37,11 @@ type Reply struct {
 // host's own timeout is dropped, since older hosts close on one.
 func (c *Control) Serve(deviceID string, work func(ctx context.Context) Reply) bool {
 	defer c.unlock()
+	t, h := c.session.table, c.session.host
 	if !c.lock() {
+		t.onDrop(droppedControlGone)
 		return true
 	}
-	t, h := c.session.table, c.session.host
 	if h.requests >= maxRequests {
 		return false
 	}
@@ -63,11 +67,14 @@ func (c *Control) Serve(deviceID string, work func(ctx context.Context) Reply) b
 		case <-ctx.Done():
 		}
 		if !c.Current() {
+			t.onDrop(droppedControlGone)
 			return
 		}
 		reply := work(ctx)
 		if time.Since(now) < t.timers.Request/10*9 {
 			c.socket.Send(reply.Message)
+		} else {
+			t.onDrop(droppedTooLate)
 		}
 		if reply.Then != nil {
 			reply.Then()

@@ -47,6 +47,7 @@ func TestLateReplyIsDroppedButItsFollowUpRuns(t *testing.T) {
 		})
 		pass(time.Minute)
 		p.want()
+		r.wantDrops("reply-too-late")
 		if !followed.Load() {
 			r.Fatal("the follow-up did not run")
 		}

@@ -17,6 +17,7 @@ type Table struct {
 	timers Timers
 	seats  Seats
 	now    func() time.Time
+	onDrop func(cause string)
 
 	work     context.Context // parent of all requests
 	stopWork context.CancelFunc
@@ -67,6 +68,7 @@ func NewTable(cfg Config) *Table {
 		timers:      cfg.Timers.WithDefaults(),
 		seats:       cfg.Seats,
 		now:         cfg.Now,
+		onDrop:      cfg.OnDrop,
 		hosts:       make(map[wire.Host]*host),
 		connections: make(map[string]*Connection),
 		arrivals:    make(map[string][]*Arrival),
@@ -77,6 +79,9 @@ func NewTable(cfg Config) *Table {
 	}
 	if t.now == nil {
 		t.now = time.Now
+	}
+	if t.onDrop == nil {
+		t.onDrop = func(string) {}
 	}
 	t.work, t.stopWork = context.WithCancel(context.Background())
 	return t
