@@ -12,6 +12,7 @@ import (
 
 	"example.com/relay/client"
 	"example.com/relay/internal/devfleet"
+	"example.com/relay/internal/servetest"
 )
 
 func TestAFleetWithFaultsCanBeCutKilledAndRestarted(t *testing.T) {
@@ -19,7 +20,7 @@ func TestAFleetWithFaultsCanBeCutKilledAndRestarted(t *testing.T) {
 	ctx, stopHost := context.WithCancel(patient(t))
 	defer stopHost()
 	fleet, err := devfleet.Start(ctx, devfleet.Config{
-		Program: relayProgram(t), Dir: t.TempDir(), PostgresBin: os.Getenv("RELAY_POSTGRES_BIN"),
+		Program: servetest.Program(t), Dir: t.TempDir(), PostgresBin: os.Getenv("RELAY_POSTGRES_BIN"),
 		Directors: 2, Cells: []devfleet.CellSpec{{ID: "eu-1", Region: "europe"}}, Faults: true,
 	})
 	must(t, err)
@@ -68,7 +69,7 @@ func TestAFailedStartQuotesTheLogAndStopsTheRest(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	_, err := devfleet.Start(patient(t), devfleet.Config{
-		Program: relayProgram(t), Dir: dir, PostgresBin: os.Getenv("RELAY_POSTGRES_BIN"), CellArgs: []string{"--no-such-flag"},
+		Program: servetest.Program(t), Dir: dir, PostgresBin: os.Getenv("RELAY_POSTGRES_BIN"), CellArgs: []string{"--no-such-flag"},
 	})
 	if err == nil || !strings.Contains(err.Error(), "us-1 exited") || !strings.Contains(err.Error(), "--no-such-flag") {
 		t.Errorf("Start = %v, want the cell's complaint", err)

@@ -7,54 +7,29 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"example.com/relay/internal/devfleet"
 	"example.com/relay/internal/process"
+	"example.com/relay/internal/servetest"
 )
 
 const patience = 3 * time.Minute
 
-// buildRelay returns the path of the real program, built on first use.
-var buildRelay func() (string, error)
-
-func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "relay-bin-")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(dir)
-	buildRelay = sync.OnceValues(func() (string, error) {
-		program := filepath.Join(dir, "relay")
-		if out, err := exec.Command("go", "build", "-o", program, "example.com/relay/cmd/relay").CombinedOutput(); err != nil {
-			return "", fmt.Errorf("build relay: %w\n%s", err, out)
-		}
-		return program, nil
-	})
-	m.Run()
-}
+func TestMain(m *testing.M) { servetest.Main(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
-}
-
-func relayProgram(t *testing.T) string {
-	t.Helper()
-	program, err := buildRelay()
-	must(t, err)
-	return program
 }
 
 func eventually(t *testing.T, what string, reached func() bool) {
@@ -85,7 +60,7 @@ func startDev(t *testing.T, env []string, args ...string) dev {
 	out, err := process.OpenLog(outFile)
 	must(t, err)
 	defer out.Close()
-	cmd := exec.Command(relayProgram(t), append([]string{"dev"}, args...)...)
+	cmd := exec.Command(servetest.Program(t), append([]string{"dev"}, args...)...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), env...), out, out
 	started, err := process.Start(cmd, syscall.SIGTERM)
 	must(t, err)

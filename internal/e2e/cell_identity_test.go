@@ -24,20 +24,7 @@ func TestF20ClockSkew(t *testing.T) {
 				reported, known := r.m.DatabaseClockSkew.Value()
 				return known && (reported+skew).Abs() < 500*time.Millisecond
 			})
-			// The scripted desktop allows no skew, and no window over 10 s.
-			control := r.host().Connect()
-			resumed := control.Splice(control.Pair("phone"))
-			control.Confirm(resumed.Open.ConnID)
-
-			before := time.Now()
-			invite := control.TryInvite("tablet")
-			if life := time.Until(time.UnixMilli(invite.ExpiresAt)); life > wire.InviteLife || life < wire.InviteLife/2 {
-				t.Errorf("the invite lasts %v by the desktop's clock", life)
-			}
-			reserved := time.UnixMilli(control.Splice(invite.InviteToken).Hello.LeaseExpiresAt).Add(-wire.InviteReservation)
-			if reserved.Before(before.Add(-time.Millisecond)) || reserved.After(time.Now().Add(time.Millisecond)) {
-				t.Errorf("the reservation began at %v, which is not by the database's clock", reserved)
-			}
+			r.host().PairByOwnClock()
 		})
 	}
 }
@@ -101,7 +88,7 @@ func TestF21KeyRotationAndOutage(t *testing.T) {
 	onNew.Connect()
 	onOld.Rebind()
 
-	began, fetchesBefore, unknown := time.Now(), fetches.Load(), cellLoad(100, 1000)
+	began, fetchesBefore, unknown := time.Now(), fetches.Load(), 100
 	refusals := func() int64 {
 		return r.m.Refusals.Total(wire.CodeInvalidToken) + r.m.Refusals.Total("token_keys_unavailable")
 	}

@@ -24,7 +24,7 @@ func (r cellRig) assignUnconnected() client.HostKey {
 
 func TestF3ConnectStormOnAFarCell(t *testing.T) {
 	t.Parallel()
-	hosts := cellLoad(30, 500)
+	hosts := 30
 	r := startCells(t, func(cfg *node.Config) {
 		cfg.Database.PoolSize, cfg.Database.PoolWait, cfg.Database.LockTimeout = 10, 500*time.Millisecond, 30*time.Second
 	})
@@ -61,7 +61,7 @@ func TestF3ConnectStormOnAFarCell(t *testing.T) {
 
 func TestF9PeersThatLeaveFreeTheirSlots(t *testing.T) {
 	t.Parallel()
-	phones, absent := cellLoad(8, 1000), cellLoad(5, 100)
+	phones, absent := 8, 5
 	room := 1 + 2*(phones+1) // the control, and phones with their data sockets
 	r := startCells(t, func(cfg *node.Config) {
 		cfg.Database.PoolSize = 3 // one connection for requests
@@ -137,7 +137,7 @@ func TestF9PeersThatLeaveFreeTheirSlots(t *testing.T) {
 
 func TestF12LeasesAreJitteredAndRebindsKeepSplices(t *testing.T) {
 	t.Parallel()
-	count := cellLoad(20, 1000)
+	count := 20
 	r := startCells(t, nil)
 	hosts, controls := make([]*orcatest.Host, count), make([]*orcatest.Control, count)
 	for i := range hosts {

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"flag"
 	"testing"
 
 	"example.com/relay/internal/fleettest"
@@ -9,15 +8,6 @@ import (
 	"example.com/relay/internal/orcatest"
 	"example.com/relay/internal/telemetry"
 )
-
-var cellFull = flag.Bool("cell.full", false, "run the failure cases of a cell with their full numbers of peers")
-
-func cellLoad(quick, full int) int {
-	if *cellFull {
-		return full
-	}
-	return quick
-}
 
 // cellRig is a fleet seen from its first cell.
 type cellRig struct {

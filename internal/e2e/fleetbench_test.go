@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -12,22 +10,19 @@ import (
 	"example.com/relay/internal/devfleet"
 	"example.com/relay/internal/fleettest"
 	"example.com/relay/internal/pgtest"
+	"example.com/relay/internal/servetest"
 )
 
 // startProcesses runs two directors and three cells as processes, with default
 // timers and durable commits. Its crowd backs off as the apps do.
 func startProcesses(b *testing.B, cellArgs ...string) (*devfleet.Fleet, *crowd) {
 	b.Helper()
-	program := filepath.Join(b.TempDir(), "relay")
-	if out, err := exec.Command("go", "build", "-o", program, "example.com/relay/cmd/relay").CombinedOutput(); err != nil {
-		b.Fatalf("build relay: %v\n%s", err, out)
-	}
 	dir, err := os.MkdirTemp("", "relay-fleet-")
 	if err != nil {
 		b.Fatal(err)
 	}
 	f, err := devfleet.Start(b.Context(), devfleet.Config{
-		Program: program, Dir: dir, PostgresBin: pgtest.BinDir(), Directors: 2, CellArgs: cellArgs,
+		Program: servetest.Program(b), Dir: dir, PostgresBin: pgtest.BinDir(), Directors: 2, CellArgs: cellArgs,
 	})
 	if err != nil {
 		b.Fatalf("%v; the logs are in %s", err, dir)

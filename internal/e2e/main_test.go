@@ -10,11 +10,11 @@ import (
 
 	"go.uber.org/goleak"
 
-	"example.com/relay/internal/pgtest"
+	"example.com/relay/internal/servetest"
 )
 
 func TestMain(m *testing.M) {
-	code := pgtest.Run(m)
+	code := servetest.RunTests(m)
 	http.DefaultClient.CloseIdleConnections()
 	if leak := goleak.Find(); code == 0 && leak != nil {
 		fmt.Fprintln(os.Stderr, leak)

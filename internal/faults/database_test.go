@@ -4,7 +4,6 @@ package faults
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -13,68 +12,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"example.com/relay/client"
 	"example.com/relay/internal/devfleet"
 	"example.com/relay/internal/faultproxy"
-	"example.com/relay/internal/pgtest"
 	"example.com/relay/internal/wait"
 	"example.com/relay/internal/wire"
 )
-
-var oneCell = []devfleet.CellSpec{{ID: "us-1", Region: devfleet.RegionUS}}
-
-func inRegion(region string, hosts int) []string { return slices.Repeat([]string{region}, hosts) }
-
-func (r *rig) conn() *pgx.Conn { return (&pgtest.Database{URL: r.Postgres.URL()}).Conn(r.t) }
-
-func execute(t *testing.T, conn *pgx.Conn, sql string, args ...any) {
-	t.Helper()
-	_, err := conn.Exec(t.Context(), sql, args...)
-	must(t, err)
-}
-
-// talk keeps a splice busy for each device. stop returns what ended any early.
-func (r *rig) talk(devices []*device) (stop func() error) {
-	r.t.Helper()
-	ctx, cancel := context.WithCancel(r.clients)
-	ends := make(chan error, len(devices))
-	each(r, devices, func(dialling context.Context, d *device) error {
-		return persist(dialling, func() error {
-			conn, err := d.resume(dialling)
-			if err == nil {
-				r.running.Go(func() { ends <- d.converse(ctx, conn) })
-			}
-			return err
-		})
-	})
-	return func() (err error) {
-		cancel()
-		for range devices {
-			err = errors.Join(err, <-ends)
-		}
-		return err
-	}
-}
-
-func (r *rig) newHost(region string) *client.Host {
-	host, err := client.NewHost(client.HostConfig{
-		DirectorURL: r.Directors[0].URL, Key: client.NewHostKey(), Token: r.HostTokens("newcomer"), Region: region, HTTPClient: r.http,
-	})
-	must(r.t, err)
-	return host
-}
-
-func (r *rig) total(metric string) (sum int) {
-	r.t.Helper()
-	for _, n := range r.Nodes() {
-		m, err := r.scrape(n)
-		must(r.t, err)
-		sum += m[metric]
-	}
-	return sum
-}
 
 func TestF5DirectorRestartsPastAnOpenTransaction(t *testing.T) {
 	t.Parallel()
@@ -177,15 +119,11 @@ func TestF6DatabaseStopsUnderLoad(t *testing.T) {
 	r.verifyAll(devices[count/5:])
 	must(t, stopTalk())
 	r.awaitRest(soon())
-	var deaths int
-	must(t, r.conn().QueryRow(t.Context(), `SELECT sum(deaths) + count(dead_at) FROM relay_cell_health`).Scan(&deaths))
-	if lost := r.count("host offline"); lost > 0 || deaths > 0 {
+	if lost, deaths := r.count("host offline"), r.deaths(); lost > 0 || deaths > 0 {
 		t.Errorf("%d controls were lost and %d cells marked dead", lost, deaths)
 	}
 	report(t, "%d hosts through %v; slowest refusal %v; serving %v after the restart", count, outage, slowest.Round(time.Millisecond), resumed)
 }
-
-func errorOf[T any](_ T, err error) error { return err }
 
 // loadExpiredSQL also has each sweep record when it ran and what it deleted.
 const loadExpiredSQL = `
@@ -208,16 +146,11 @@ func TestF8ProcessesShareOneSweep(t *testing.T) {
 	r := startRig(t, devfleet.Config{Directors: sized(3, 9), Cells: oneCell})
 	phone, conn := r.pairAll(r.join(devfleet.RegionUS))[0], r.conn()
 	medianConnect := func(goOn func(samples int) bool) time.Duration {
-		var took []time.Duration
-		for ; len(took) == 0 || goOn(len(took)); time.Sleep(20 * time.Millisecond) {
-			start := time.Now()
+		return medianOf(goOn, func() {
 			splice, err := phone.resume(r.clients)
 			must(t, err)
-			took = append(took, time.Since(start))
-			_ = splice.Close()
-		}
-		slices.Sort(took)
-		return took[len(took)/2]
+			r.running.Go(func() { _ = splice.Close() })
+		})
 	}
 	before := medianConnect(func(samples int) bool { return samples < sized(1, 100) })
 

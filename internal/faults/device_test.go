@@ -197,3 +197,26 @@ func (r *rig) verifyAll(devices []*device) {
 	r.t.Helper()
 	each(r, devices, func(ctx context.Context, d *device) error { return d.verify(ctx) })
 }
+
+// talk keeps a splice busy for each device. stop returns what ended any early.
+func (r *rig) talk(devices []*device) (stop func() error) {
+	r.t.Helper()
+	ctx, cancel := context.WithCancel(r.clients)
+	ends := make(chan error, len(devices))
+	each(r, devices, func(dialling context.Context, d *device) error {
+		return persist(dialling, func() error {
+			conn, err := d.resume(dialling)
+			if err == nil {
+				r.running.Go(func() { ends <- d.converse(ctx, conn) })
+			}
+			return err
+		})
+	})
+	return func() (err error) {
+		cancel()
+		for range devices {
+			err = errors.Join(err, <-ends)
+		}
+		return err
+	}
+}

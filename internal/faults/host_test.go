@@ -26,8 +26,25 @@ type host struct {
 	last map[client.EventKind]time.Time
 }
 
-// join starts a host in each of the given regions, and waits until all are online.
+// join starts a host in each of the given regions, a few at a time, and waits
+// until all are online.
 func (r *rig) join(regions ...string) []*host {
+	r.t.Helper()
+	hosts := r.addHosts(regions)
+	each(r, hosts, func(ctx context.Context, h *host) error {
+		h.start()
+		return errorOf(h.WaitOnline(ctx))
+	})
+	return hosts
+}
+
+func (h *host) start() {
+	r := h.rig
+	r.running.Go(func() { r.refused("host "+h.ID(), h.Run(r.clients)) })
+	r.running.Go(h.accept)
+}
+
+func (r *rig) addHosts(regions []string) []*host {
 	r.t.Helper()
 	first := len(r.hosts)
 	for i, region := range regions {
@@ -41,12 +58,6 @@ func (r *rig) join(regions ...string) []*host {
 		r.keepSecret(h.ID())
 		r.hosts = append(r.hosts, h)
 	}
-	each(r, r.hosts[first:], func(ctx context.Context, h *host) error {
-		r.running.Go(func() { r.refused("host "+h.ID(), h.Run(r.clients)) })
-		r.running.Go(h.accept)
-		_, err := h.WaitOnline(ctx)
-		return err
-	})
 	return r.hosts[first:]
 }
 
@@ -100,4 +111,13 @@ func (h *host) accept() {
 			}
 		})
 	}
+}
+
+// newHost returns a host that is not running.
+func (r *rig) newHost(region string) *client.Host {
+	host, err := client.NewHost(client.HostConfig{
+		DirectorURL: r.Directors[0].URL, Key: client.NewHostKey(), Token: r.HostTokens("newcomer"), Region: region, HTTPClient: r.http,
+	})
+	must(r.t, err)
+	return host
 }

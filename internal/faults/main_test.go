@@ -4,21 +4,18 @@
 // freeze, links that stall, a database that goes away. Clients tell a ledger what
 // they see, and the ledger judges it.
 //
-// Tests run small by default. With -faults.full they run at full size, and the
-// ones that take minutes or need PgBouncer join in; `make faults` does that.
+// Tests run small by default. With -faults.full they run at full size and with
+// the program's own timers, and the cases whose quick versions are in other
+// packages join in; `make faults` does that.
 package faults
 
 import (
 	"flag"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"sync"
+	"slices"
 	"testing"
 	"time"
 
-	"example.com/relay/internal/pgtest"
+	"example.com/relay/internal/servetest"
 )
 
 var full = flag.Bool("faults.full", false, "run the failure cases at full size, and hold them to their recovery times")
@@ -26,32 +23,7 @@ var full = flag.Bool("faults.full", false, "run the failure cases at full size, 
 // patience bounds a wait that has no stated limit.
 const patience = 2 * time.Minute
 
-// buildRelay returns the path of the real program, built on first use.
-var buildRelay func() (string, error)
-
-func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "relay-bin-")
-	if err != nil {
-		panic(err)
-	}
-	buildRelay = sync.OnceValues(func() (string, error) {
-		program := filepath.Join(dir, "relay")
-		if out, err := exec.Command("go", "build", "-o", program, "example.com/relay/cmd/relay").CombinedOutput(); err != nil {
-			return "", fmt.Errorf("build relay: %w\n%s", err, out)
-		}
-		return program, nil
-	})
-	code := pgtest.Run(m)
-	_ = os.RemoveAll(dir)
-	os.Exit(code)
-}
-
-func relayProgram(t *testing.T) string {
-	t.Helper()
-	program, err := buildRelay()
-	must(t, err)
-	return program
-}
+func TestMain(m *testing.M) { servetest.Main(m) }
 
 func needFull(t *testing.T) {
 	t.Helper()
@@ -102,3 +74,17 @@ func report(t *testing.T, format string, args ...any) {
 }
 
 func since(start time.Time) time.Duration { return time.Since(start).Round(100 * time.Millisecond) }
+
+// medianOf times step, with a short rest in between, for as long as goOn says.
+func medianOf(goOn func(samples int) bool, step func()) time.Duration {
+	var took []time.Duration
+	for ; len(took) == 0 || goOn(len(took)); time.Sleep(20 * time.Millisecond) {
+		start := time.Now()
+		step()
+		took = append(took, time.Since(start))
+	}
+	slices.Sort(took)
+	return took[len(took)/2]
+}
+
+func errorOf[T any](_ T, err error) error { return err }

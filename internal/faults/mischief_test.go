@@ -3,7 +3,6 @@
 package faults
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -130,14 +129,6 @@ var databaseFaults = []faultKind{
 		wait()
 		r.restart(r.Postgres)
 	}},
-}
-
-func (r *rig) restart(server interface{ Restart(context.Context) error }) {
-	ctx, cancel := context.WithTimeout(r.clients, patience)
-	defer cancel()
-	if err := server.Restart(ctx); err != nil {
-		r.breach(processesSurvive, "%v", err)
-	}
 }
 
 // planFaults depends on the seed alone. Faults of different targets overlap. Kinds

@@ -3,23 +3,24 @@
 package faults
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
-	"strconv"
-	"strings"
+	"slices"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"example.com/relay/assignment"
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/devfleet"
 	"example.com/relay/internal/pg"
 	"example.com/relay/internal/pgtest"
+	"example.com/relay/internal/servetest"
 )
 
 // rig is a fleet of processes, the clients that use it and their ledger.
@@ -44,12 +45,14 @@ func startRig(t *testing.T, cfg devfleet.Config) *rig {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "relay-faults-")
 	must(t, err)
-	cfg.Program, cfg.Dir, cfg.PostgresBin = relayProgram(t), dir, pgtest.BinDir()
+	cfg.Program, cfg.Dir, cfg.PostgresBin = servetest.Program(t), dir, pgtest.BinDir()
 	fleet, err := devfleet.Start(t.Context(), cfg)
 	must(t, err)
+	transport := fleet.HTTPClient().Transport.(*http.Transport).Clone()
+	transport.DisableKeepAlives = true
 	r := &rig{
 		Fleet: fleet, ledger: newLedger(), t: t, idle: map[*devfleet.Node]usage{},
-		http: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}},
+		http: &http.Client{Transport: transport},
 	}
 	r.clients, r.stopClients = context.WithCancel(t.Context())
 	t.Cleanup(func() {
@@ -98,59 +101,6 @@ func (r *rig) checkAlive(n *devfleet.Node) {
 
 func (r *rig) get(url string) (*http.Response, error) {
 	return (&http.Client{Transport: r.http.Transport, Timeout: 10 * time.Second}).Get(url)
-}
-
-// scrape returns each metric of a node, summed over its labels.
-func (r *rig) scrape(n *devfleet.Node) (map[string]int, error) {
-	response, err := r.get(n.MetricsURL + "/metrics")
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", n.ID, err)
-	}
-	defer response.Body.Close()
-	sums, lines := map[string]int{}, bufio.NewScanner(response.Body)
-	for lines.Scan() {
-		line := lines.Text()
-		if value, err := strconv.ParseFloat(line[strings.LastIndexByte(line, ' ')+1:], 64); err == nil && line[0] != '#' {
-			sums[line[:strings.IndexAny(line, "{ ")]] += int(value)
-		}
-	}
-	return sums, lines.Err()
-}
-
-// usage is what a process holds, apart from its database connections.
-type usage struct{ goroutines, descriptors, sockets, controls int }
-
-func (r *rig) usageOf(n *devfleet.Node) (usage, error) {
-	m, err := r.scrape(n)
-	if err == nil && (m["go_goroutines"] == 0 || m["process_open_fds"] == 0) {
-		err = fmt.Errorf("%s reports no goroutines or no descriptors", n.ID)
-	}
-	return usage{
-		goroutines: m["go_goroutines"], descriptors: m["process_open_fds"] - m["relay_database_pool_size"],
-		sockets: m["relay_total_connections"], controls: m["relay_controls"],
-	}, err
-}
-
-// atBaseline requires that each process holds what it did at its start, plus a
-// goroutine and a descriptor for each of the given number of controls.
-func (r *rig) atBaseline(controls int) error {
-	// A director keeps up to two idle connections to a cell, with two goroutines each.
-	slack := 2 * max(len(r.Cells), len(r.Directors))
-	for _, n := range r.Nodes() {
-		now, err := r.usageOf(n)
-		if err != nil {
-			return err
-		}
-		idle := r.idle[n]
-		if now.sockets != now.controls || now.goroutines > idle.goroutines+now.controls+2*slack || now.descriptors > idle.descriptors+now.controls+slack {
-			return fmt.Errorf("%s holds %+v, and began with %+v", n.ID, now, idle)
-		}
-		controls -= now.controls
-	}
-	if controls != 0 {
-		return fmt.Errorf("the cells count %d controls more than there are hosts", -controls)
-	}
-	return nil
 }
 
 const seatsSQL = `
@@ -229,4 +179,38 @@ func (r *rig) reopen(ctx context.Context, n *devfleet.Node) error {
 		err = r.store.SetAdmission(ctx, cell.ID, assignment.General, cell.Generation)
 	}
 	return err
+}
+
+func (r *rig) restart(server interface{ Restart(context.Context) error }) {
+	ctx, cancel := context.WithTimeout(r.clients, patience)
+	defer cancel()
+	if err := server.Restart(ctx); err != nil {
+		r.breach(processesSurvive, "%v", err)
+	}
+}
+
+var oneCell = []devfleet.CellSpec{{ID: "us-1", Region: devfleet.RegionUS}}
+
+func inRegion(region string, hosts int) []string { return slices.Repeat([]string{region}, hosts) }
+
+func (r *rig) conn() *pgx.Conn { return (&pgtest.Database{URL: r.Postgres.URL()}).Conn(r.t) }
+
+func execute(t *testing.T, conn *pgx.Conn, sql string, args ...any) {
+	t.Helper()
+	_, err := conn.Exec(t.Context(), sql, args...)
+	must(t, err)
+}
+
+// number returns the one value of a query.
+func (r *rig) number(sql string, args ...any) (n int) {
+	r.t.Helper()
+	f := pg.NewFlight("audit", pg.Vital)
+	f.Query(pg.Into(&n), sql, args...)
+	must(r.t, r.db.Send(r.clients, f))
+	return n
+}
+
+// deaths counts the dead marks that cells have had.
+func (r *rig) deaths() int {
+	return r.number(`SELECT sum(deaths)::bigint + count(dead_at) FROM relay_cell_health`)
 }

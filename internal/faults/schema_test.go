@@ -28,6 +28,7 @@ import (
 	"example.com/relay/internal/feed"
 	"example.com/relay/internal/pg"
 	"example.com/relay/internal/pgtest"
+	"example.com/relay/internal/servetest"
 	"example.com/relay/internal/signin"
 	"example.com/relay/internal/signintest"
 	"example.com/relay/internal/token"
@@ -212,7 +213,7 @@ func TestTheProgramMeetsANewerSchemaAndChangesNothing(t *testing.T) {
 	for _, line := range []string{"migrate", "director" + member, "cell --cell-id a --region b" + member, "serve --data-dir " + dir + "/data" + server} {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		args := strings.Fields(line)
-		cmd := exec.CommandContext(ctx, relayProgram(t), args...)
+		cmd := exec.CommandContext(ctx, servetest.Program(t), args...)
 		cmd.Env = []string{"RELAY_DATABASE_URL=" + db.URL}
 		out, err := cmd.CombinedOutput()
 		cancel()

@@ -224,8 +224,12 @@ func (h *Host) OpenData(connID string) *Socket {
 func (h *Host) Attach(open Message) *Socket {
 	h.t.Helper()
 	data := h.OpenData(open.ConnID)
-	data.Sendf(`{"type":"host-data-auth","v":1,"connTicket":%q,"generation":%d}`, open.ConnTicket, h.Generation)
+	data.Send(h.dataAuth(open))
 	return data
+}
+
+func (h *Host) dataAuth(open Message) string {
+	return fmt.Sprintf(`{"type":"host-data-auth","v":1,"connTicket":%q,"generation":%d}`, open.ConnTicket, h.Generation)
 }
 
 // DialPhone dials the host's cell as one of its phones.

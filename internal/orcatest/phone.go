@@ -1,6 +1,9 @@
 package orcatest
 
-import "testing"
+import (
+	"fmt"
+	"testing"
+)
 
 // Phone is a device's socket to a cell or director. Its first message is
 // checked; the rest belong to the splice.
@@ -25,8 +28,12 @@ func (r Relay) OpenPhone(t testing.TB, origin, hostID string) Phone {
 func (r Relay) DialPhone(t testing.TB, origin, hostID, credential string) Phone {
 	t.Helper()
 	p := r.OpenPhone(t, origin, hostID)
-	p.Sendf(`{"type":"relay-auth","v":1,"mode":"connect","credential":%q}`, credential)
+	p.Send(relayAuth(credential))
 	return p
+}
+
+func relayAuth(credential string) string {
+	return fmt.Sprintf(`{"type":"relay-auth","v":1,"mode":"connect","credential":%q}`, credential)
 }
 
 // ExpectAccepted returns the relay-hello, which must be ok.

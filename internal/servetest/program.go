@@ -26,15 +26,17 @@ const Patience = 2 * time.Minute
 var scratch string
 
 // Main runs a package's tests and exits. Call it from TestMain, in place of pgtest.Main.
-func Main(m *testing.M) {
+func Main(m *testing.M) { os.Exit(RunTests(m)) }
+
+// RunTests is Main for a TestMain that has more to do. It returns the exit code.
+func RunTests(m *testing.M) int {
 	var err error
 	if scratch, err = os.MkdirTemp("", "relay-"); err != nil {
 		fmt.Fprintln(os.Stderr, "servetest:", err)
-		os.Exit(1)
+		return 1
 	}
-	code := pgtest.Run(m)
-	_ = os.RemoveAll(scratch)
-	os.Exit(code)
+	defer os.RemoveAll(scratch)
+	return pgtest.Run(m)
 }
 
 // build gives the program the race detector if the tests have it.
@@ -48,6 +50,16 @@ var build = sync.OnceValues(func() (string, error) {
 	}
 	return program, nil
 })
+
+// Program returns the path of the program, built on first use.
+func Program(t testing.TB) string {
+	t.Helper()
+	program, err := build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return program
+}
 
 // Output is what a process has written so far.
 type Output struct {
@@ -78,11 +90,7 @@ type Process struct {
 // Start runs the program until the test ends, with none of the caller's RELAY_ settings.
 func Start(t testing.TB, args ...string) *Process {
 	t.Helper()
-	program, err := build()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return StartProgram(t, program, args...)
+	return StartProgram(t, Program(t), args...)
 }
 
 // StartProgram is Start for a program that is built or installed already.

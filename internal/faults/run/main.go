@@ -27,7 +27,6 @@ func main() {
 	length := flag.Duration("length", 5*time.Minute, "how long faults go on in the chaos run")
 	flag.Parse()
 	r := runner{dir: filepath.Join(".tools", "faults"), timeout: caseTimeout + *length, flags: map[string][]string{
-		"internal/e2e": {"-cell.full"},
 		"internal/faults": {
 			"-faults.full", fmt.Sprint("-chaos.seed=", *seed), fmt.Sprint("-chaos.hosts=", *hosts), fmt.Sprint("-chaos.length=", *length),
 		},
