@@ -72,18 +72,17 @@ func (s *Store) CountSeats(ctx context.Context, cells ...CellID) ([]SeatCount, e
 // Vitals are the parts of a heartbeat that only operators need.
 type Vitals struct {
 	Cell      CellID
-	StartedAt time.Time
 	FeedLagMs *int64
 	Holds     []HoldPeak
 }
 
-const vitalsSQL = `SELECT cell_id, started_at, feed_lag_ms, holds FROM relay_cell_heartbeats`
+const vitalsSQL = `SELECT cell_id, feed_lag_ms, holds FROM relay_cell_heartbeats`
 
 // Vitals reads each cell's feed lag and recent holds.
 func (s *Store) Vitals(ctx context.Context) ([]Vitals, error) {
 	var vitals []Vitals
 	f := pg.NewFlight("read-vitals", pg.Background)
-	f.Query(collect(&vitals, func(v *Vitals) []any { return []any{&v.Cell, &v.StartedAt, &v.FeedLagMs, &v.Holds} }), vitalsSQL)
+	f.Query(collect(&vitals, func(v *Vitals) []any { return []any{&v.Cell, &v.FeedLagMs, &v.Holds} }), vitalsSQL)
 	err := s.db.Send(ctx, f)
 	return vitals, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"example.com/relay/internal/wait"
 	"example.com/relay/internal/wire"
 )
 
@@ -34,7 +35,7 @@ func (d *Device) Dial(ctx context.Context) (*Conn, error) {
 		previous = err
 		delay := d.timers.deviceBackoff(failures, err)
 		d.emit(Event{Kind: EventRetry, Err: err, RetryIn: delay})
-		if sleep(ctx, delay) != nil {
+		if !wait.For(ctx, delay) {
 			return nil, fmt.Errorf("%w; last failure: %w", ctx.Err(), err)
 		}
 	}

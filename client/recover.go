@@ -9,6 +9,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"example.com/relay/internal/wait"
 	"example.com/relay/internal/wire"
 )
 
@@ -39,7 +40,7 @@ func (h *Host) stayOnline(ctx context.Context) error {
 		delay := h.timers.hostBackoff(failures, err)
 		failures++
 		h.emit(Event{Kind: EventRetry, Err: err, RetryIn: delay})
-		if sleep(ctx, delay) != nil {
+		if !wait.For(ctx, delay) {
 			return nil
 		}
 	}
@@ -171,8 +172,8 @@ func (h *Host) spaced(ctx context.Context, call func() error) error {
 		return err
 	}
 	defer h.assignGate.leave()
-	if err := sleep(ctx, time.Until(h.nextAssign)); err != nil {
-		return err
+	if !wait.For(ctx, time.Until(h.nextAssign)) {
+		return ctx.Err()
 	}
 	spacing := h.timers.AssignSpacing
 	h.nextAssign = time.Now().Add(between(spacing, spacing+spacing/10))

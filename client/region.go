@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"example.com/relay/internal/wait"
 	"example.com/relay/internal/wire"
 )
 
@@ -90,15 +91,15 @@ func (h *Host) reportDaily(ctx context.Context, roundTrips map[string]time.Durat
 		if _, err := h.WaitOnline(ctx); err != nil {
 			return
 		}
-		wait := h.timers.Remeasure / 24
+		rest := h.timers.Remeasure / 24
 		if len(roundTrips) > 1 {
 			if err := h.ReportRegions(ctx, roundTrips); err == nil {
-				wait = h.timers.Remeasure
+				rest = h.timers.Remeasure
 			} else if ctx.Err() == nil {
-				h.emit(Event{Kind: EventRetry, Err: err, RetryIn: wait})
+				h.emit(Event{Kind: EventRetry, Err: err, RetryIn: rest})
 			}
 		}
-		if sleep(ctx, between(wait, wait+wait/10)) != nil {
+		if !wait.For(ctx, between(rest, rest+rest/10)) {
 			return
 		}
 		roundTrips, _ = h.measure(ctx) // a failure leaves nothing to report

@@ -115,17 +115,6 @@ func between(low, high time.Duration) time.Duration {
 	return low + rand.N(high-low)
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // gate is a mutex whose wait a context can end.
 type gate chan struct{}
 

@@ -15,7 +15,7 @@ import (
 type cellCmd struct {
 	CellID   name          `required:"" placeholder:"NAME" help:"Name of this cell, unique in the fleet."`
 	Region   name          `required:"" placeholder:"NAME" help:"Region of this cell."`
-	Join     string        `placeholder:"DIR" help:"Copy of the join directory of a \"relay serve\". It supplies the database and the keys."`
+	Join     string        `type:"path" placeholder:"DIR" help:"Copy of the join directory of a \"relay serve\". It supplies the database and the keys."`
 	Server   serverFlags   `embed:""`
 	Keys     fleetKeyFlags `embed:"" group:"Identity"`
 	Identity identityFlags `embed:"" group:"Identity"`

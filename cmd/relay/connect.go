@@ -21,7 +21,7 @@ type connectCmd struct {
 	LocalPort  address  `placeholder:"PORT" help:"Loopback port to listen on (default: the last one used, else any)."`
 	Name       name     `placeholder:"NAME" help:"Name to remember a new code under."`
 	Forget     bool     `env:"-" help:"Delete the remembered tunnel in place of connecting."`
-	CAFile     string   `name:"ca-file" placeholder:"FILE" help:"Extra PEM authorities to trust."`
+	CAFile     string   `name:"ca-file" type:"path" placeholder:"FILE" help:"Extra PEM authorities to trust."`
 	stateFlags `embed:""`
 
 	Idle time.Duration `default:"30s" help:"How long an unused tunnel stays open. It opens again when needed."`
@@ -90,6 +90,8 @@ func (c *connectCmd) choose(con *console, remotes tunnel.Remotes) (string, error
 	switch {
 	case err != nil:
 		return "", err
+	case c.Name != "" && text == "":
+		return "", usagef("--name is for a new code; to use a remembered tunnel, run `relay connect %s`", c.Name)
 	case text == "" && len(names) == 1:
 		return names[0], nil
 	case slices.Contains(names, strings.ToLower(text)):

@@ -1,36 +1,33 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/selfhost"
 	"example.com/relay/internal/token"
 )
 
-// dataDir applies the default, and expands the ~ that a shell leaves after "=".
+// dataDir applies the default.
 func dataDir(given string) (string, error) {
-	if given == "" && os.Geteuid() == 0 {
-		return "/var/lib/relay", nil
-	}
-	if shared := os.Getenv("XDG_DATA_HOME"); given == "" && filepath.IsAbs(shared) {
-		return filepath.Join(shared, "relay"), nil
-	}
-	first, rest, _ := strings.Cut(cmp.Or(given, "~/.local/share/relay"), "/")
-	if first != "~" {
+	if given != "" {
 		return given, nil
 	}
-	home, err := os.UserHomeDir()
+	if os.Geteuid() == 0 {
+		return "/var/lib/relay", nil
+	}
+	if shared := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(shared) {
+		return filepath.Join(shared, "relay"), nil
+	}
+	dir, err := expandHome("~/.local/share/relay")
 	if err != nil {
 		return "", usagef("--data-dir is required: %w", err)
 	}
-	return filepath.Join(home, rest), nil
+	return dir, nil
 }
 
 // resolveLocal aims at the relay serve of --data-dir, or of the default one.

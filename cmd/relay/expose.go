@@ -59,8 +59,8 @@ func (a portArg) knownRoster(expose *exposeCmd) (tunnel.Roster, error) {
 type exposeStartCmd struct {
 	portArg
 	URL    origin         `placeholder:"URL" help:"The relay's origin."`
-	Dir    string         `placeholder:"DIR" help:"Directory of a running \"relay dev\", in place of --url and a key."`
-	CAFile string         `name:"ca-file" placeholder:"FILE" help:"Extra PEM authorities to trust."`
+	Dir    string         `type:"path" placeholder:"DIR" help:"Directory of a running \"relay dev\", in place of --url and a key."`
+	CAFile string         `name:"ca-file" type:"path" placeholder:"FILE" help:"Extra PEM authorities to trust."`
 	SignIn hostTokenFlags `embed:"" group:"Sign-in"`
 	Region name           `placeholder:"NAME" help:"Region to ask for (default: the nearest)."`
 }
@@ -148,10 +148,13 @@ func (c *exposeDevicesCmd) Run(con *console, expose *exposeCmd) error {
 	if err != nil {
 		return err
 	}
+	for i := range devices {
+		devices[i].Pin = nil // its form is no promise
+	}
 	return show(con, c.Output, devices, func(devices []tunnel.Device) {
 		var rows [][]string
 		for _, d := range devices {
-			rows = append(rows, []string{d.ID, d.Machine, ago(d.PairedAt), ago(d.LastSeen)})
+			rows = append(rows, []string{d.ID, d.Machine, ago(d.PairedAt), ago(d.SeenAt)})
 		}
 		display.Table(con.out, []string{"DEVICE", "MACHINE", "PAIRED", "LAST CONNECTED"}, rows)
 	})

@@ -3,7 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
+	"unicode"
 
 	"example.com/relay/client"
 	"example.com/relay/internal/token"
@@ -14,8 +16,8 @@ const hostTokenLife = 10 * time.Minute
 // hostTokenFlags say how the hosts of a tool sign in.
 type hostTokenFlags struct {
 	AccessKey      string `placeholder:"KEY" help:"An access key from \"relay users\"."`
-	AccessKeyFile  string `placeholder:"FILE" help:"File that holds the access key."`
-	SigningKeyFile string `placeholder:"FILE" help:"PEM key that signs relay JWTs, in place of an access key."`
+	AccessKeyFile  string `type:"path" placeholder:"FILE" help:"File that holds the access key."`
+	SigningKeyFile string `type:"path" placeholder:"FILE" help:"PEM key that signs relay JWTs, in place of an access key."`
 	SigningKeyID   string `name:"signing-key-id" placeholder:"ID" help:"That key's id (default: its thumbprint)."`
 	Issuer         origin `placeholder:"URL" help:"Origin that issues relay JWTs (default: the director's)."`
 }
@@ -27,6 +29,9 @@ func (f hostTokenFlags) sources(t *target, userOf func(hostID string) string) (f
 	accessKey, err := secret("access-key", f.AccessKey, f.AccessKeyFile)
 	if err != nil {
 		return nil, err
+	}
+	if strings.ContainsFunc(accessKey, unicode.IsSpace) {
+		return nil, usagef("--access-key: must be the key alone, with no other word or line")
 	}
 	if accessKey != "" {
 		return func(key client.HostKey) client.TokenSource {

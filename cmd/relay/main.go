@@ -94,7 +94,7 @@ func newParser(con *console, options ...kong.Option) *kong.Kong {
 		kong.DefaultEnvars("RELAY"),
 		kong.Writers(con.out, con.errOut),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
-		durationMapper(),
+		looseMappers(),
 		refuseServersOn(runtime.GOOS),
 	}, options...)...)
 }

@@ -159,9 +159,9 @@ func TestOperatorControlsRehome(t *testing.T) {
 	o.expect("rehome", 0, "Rehome: off")
 	o.await("rehome preview", 0, "1 eligible:asia-east2-to-us-central1")
 	o.expect("rehome enable --cohort 101", exitUsage, "from 0 to 100")
-	o.expect("rehome enable --cohort 0 --cooldown 2D", 0, "cohort-closed", "48h0m0s")
+	o.expect("rehome enable --cohort 0 --cooldown 2D", 0, "cohort-closed", "2d")
 	o.expect("rehome preview", 0, "1 outside-cohort")
-	o.expect("rehome enable --cohort 100", 0, "100% of hosts", "48h0m0s")
+	o.expect("rehome enable --cohort 100", 0, "100% of hosts", "2d")
 	o.await("rehome outcomes", 0, "completed 1")
 	o.expect("rehome disable --json", 0, `"enabled": false`, `"generation": 4`)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/mattn/go-isatty"
@@ -71,4 +72,14 @@ func (p *progressLine) end() {
 	if p.last != "" && p.onTerminal() {
 		fmt.Fprintln(p.con.errOut)
 	}
+}
+
+// exactly writes a setting as it could be typed: 7d, not 168h0m0s.
+func exactly(m admin.Millis) string {
+	const day = 24 * time.Hour
+	d := m.Duration()
+	if d > 0 && d%day == 0 {
+		return fmt.Sprintf("%dd", d/day)
+	}
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }

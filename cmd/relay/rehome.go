@@ -48,8 +48,8 @@ func printRehome(con *console, s admin.RehomeStatus) {
 		{"Cohort:", fmt.Sprintf("%d%% of hosts", s.CohortPercent)},
 		{"Rate:", fmt.Sprintf("%d a minute", s.RatePerMinute)},
 		{"Open:", fmt.Sprintf("%d of at most %d", s.Open, s.MaxOpen)},
-		{"Host cooldown:", s.HostCooldownMs.Duration().String()},
-		{"Preference max age:", s.PreferenceMaxAgeMs.Duration().String()},
+		{"Host cooldown:", exactly(s.HostCooldownMs)},
+		{"Preference max age:", exactly(s.PreferenceMaxAgeMs)},
 		{"Generation:", strconv.FormatInt(s.Generation, 10)},
 	})
 }

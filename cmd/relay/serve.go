@@ -19,12 +19,12 @@ import (
 )
 
 type serveCmd struct {
-	DataDir string        `placeholder:"DIR" help:"Keys, certificates and the private database (default: ~/.local/share/relay, or /var/lib/relay for root)."`
+	DataDir string        `type:"path" placeholder:"DIR" help:"Keys, certificates and the private database (default: ~/.local/share/relay, or /var/lib/relay for root)."`
 	Server  serverFlags   `embed:"" set:"listen=the port of --public-url, or 127.0.0.1:8080 behind a proxy"`
 	TLS     serveTLSFlags `embed:"" group:"TLS (from Let's Encrypt, unless given --tls-cert or --behind-proxy)"`
 	OIDC    oidcFlags     `embed:"" group:"Sign-in"`
 
-	PostgresBin   string `group:"Database" placeholder:"DIR" help:"Folder of initdb and postgres, for the private database (default: search)."`
+	PostgresBin   string `group:"Database" type:"path" placeholder:"DIR" help:"Folder of initdb and postgres, for the private database (default: search)."`
 	ShareDatabase string `group:"Database" placeholder:"ADDRESS" help:"Let cells on other machines reach the private database here, such as :5433."`
 
 	CellID   name          `group:"Cell" default:"home" help:"Name of this machine's cell."`

@@ -46,8 +46,8 @@ func TestDataDirIsFoundOrItsAbsenceNamed(t *testing.T) {
 	t.Setenv("HOME", home)
 	t.Setenv("XDG_DATA_HOME", "")
 	for typed, want := range map[string]string{"~": home, "~/data/": filepath.Join(home, "data"), "~data": "~data"} {
-		if got, err := dataDir(typed); got != want {
-			t.Errorf("dataDir(%q) = %q, %v; want %q", typed, got, err, want)
+		if got, err := expandHome(typed); got != want {
+			t.Errorf("expandHome(%q) = %q, %v; want %q", typed, got, err, want)
 		}
 	}
 	dir, _ := dataDir("")

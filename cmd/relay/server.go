@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -22,7 +23,7 @@ import (
 
 type databaseFlags struct {
 	DatabaseURL     string `placeholder:"URL" help:"PostgreSQL URL."`
-	DatabaseURLFile string `placeholder:"FILE" help:"File that holds the PostgreSQL URL."`
+	DatabaseURLFile string `type:"path" placeholder:"FILE" help:"File that holds the PostgreSQL URL."`
 }
 
 func (f databaseFlags) url() (string, error) {
@@ -38,9 +39,9 @@ type serverFlags struct {
 	PublicURL     origin `required:"" placeholder:"URL" help:"Origin at which clients reach this process, such as https://relay.example.com."`
 	Listen        string `placeholder:"ADDRESS" help:"Address to serve on (default: ${listen=:8080})."`
 	MetricsListen string `placeholder:"ADDRESS" help:"Private address for /metrics and /debug/pprof, which take no token. Off by default."`
-	TLSCert       string `name:"tls-cert" placeholder:"FILE" help:"PEM certificate chain. Reloaded when it changes."`
-	TLSKey        string `name:"tls-key" placeholder:"FILE" help:"PEM key of the certificate."`
-	CAFile        string `name:"ca-file" placeholder:"FILE" help:"Extra PEM authorities to trust when calling cells and identity providers."`
+	TLSCert       string `name:"tls-cert" type:"path" placeholder:"FILE" help:"PEM certificate chain. Reloaded when it changes."`
+	TLSKey        string `name:"tls-key" type:"path" placeholder:"FILE" help:"PEM key of the certificate."`
+	CAFile        string `name:"ca-file" type:"path" placeholder:"FILE" help:"Extra PEM authorities to trust when calling cells and identity providers."`
 
 	LogLevel      string        `default:"info" help:"debug, info, warn or error. Runtime metrics are printed at every level."`
 	MetricsPeriod time.Duration `default:"30s" help:"Time between runtime-metrics lines."`
@@ -67,7 +68,7 @@ type serverFlags struct {
 type identityFlags struct {
 	Issuer        origin `placeholder:"URL" help:"Origin that issues relay JWTs."`
 	JWKSURL       string `name:"jwks-url" placeholder:"URL" help:"URL of the issuer's public keys."`
-	PublicKeyFile string `placeholder:"FILE" help:"The issuer's public keys, as PEM or JWKS."`
+	PublicKeyFile string `type:"path" placeholder:"FILE" help:"The issuer's public keys, as PEM or JWKS."`
 }
 
 func (f identityFlags) apply(cfg *node.Config) (err error) {
@@ -165,6 +166,9 @@ func listen(ctx context.Context, flag, address, defaultHost string) (net.Listene
 		address = net.JoinHostPort(defaultHost, address)
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if _, malformed := errors.AsType[*net.AddrError](err); malformed {
+		return nil, usagef("%s: %w; write a port, or HOST:PORT", flag, err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}

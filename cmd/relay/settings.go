@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -38,15 +39,27 @@ func tidyEnvironment() {
 	}
 }
 
-// durationMapper has kong read durations, and whole numbers, as people type them.
-func durationMapper() kong.Option {
+// looseMappers has kong read durations, whole numbers and paths as people type them.
+func looseMappers() kong.Option {
 	return kong.OptionFunc(func(k *kong.Kong) error {
 		return errors.Join(
 			kong.TypeMapper(reflect.TypeFor[time.Duration](), intMapper("duration", parseDuration)).Apply(k),
 			kong.TypeMapper(reflect.TypeFor[int](), intMapper("number", parseNumber)).Apply(k),
 			kong.TypeMapper(reflect.TypeFor[int64](), intMapper("number", parseNumber)).Apply(k),
+			kong.NamedMapper("path", kong.MapperFunc(mapPath)).Apply(k),
 		)
 	})
+}
+
+// mapPath differs from kong's in leaving an empty path empty.
+func mapPath(ctx *kong.DecodeContext, target reflect.Value) error {
+	var text string
+	if err := ctx.Scan.PopValueInto("path", &text); err != nil {
+		return err
+	}
+	path, err := expandHome(text)
+	target.SetString(path)
+	return err
 }
 
 func intMapper[T ~int64](what string, parse func(string) (T, error)) kong.MapperFunc {
@@ -120,6 +133,16 @@ func (o *origin) UnmarshalText(text []byte) error {
 	return err
 }
 
+// expandHome expands the ~ that a shell leaves after "=", and an env file always.
+func expandHome(path string) (string, error) {
+	first, rest, _ := strings.Cut(path, "/")
+	if first != "~" {
+		return path, nil
+	}
+	home, err := os.UserHomeDir()
+	return filepath.Join(home, rest), err
+}
+
 // secret returns the setting that was given as --flag or in --flag-file.
 func secret(flag, value, file string) (string, error) {
 	if file == "" {
@@ -140,7 +163,7 @@ func secret(flag, value, file string) (string, error) {
 
 type fleetKeyFlags struct {
 	FleetKey     string `placeholder:"KEY" help:"Secret that signs admin tokens. Give two, with a comma, during a rotation; the first signs."`
-	FleetKeyFile string `placeholder:"FILE" help:"File that holds the fleet key."`
+	FleetKeyFile string `type:"path" placeholder:"FILE" help:"File that holds the fleet key."`
 }
 
 // keys returns nil if none was given.

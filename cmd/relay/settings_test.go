@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"example.com/relay/internal/admin"
 	"example.com/relay/internal/token"
 )
 
@@ -17,27 +18,31 @@ func TestBadSettingsStopStartUpAndAreNamed(t *testing.T) {
 		" --issuer https://a.example.com --jwks-url https://keys.invalid "
 	director, cell := "director"+common, "cell --cell-id a --region b"+common
 	for command, says := range map[string]string{
-		director + "--public-url https://a.example.com/relay":   "--public-url",
-		director + "--public-url http://a.example.com":          "https",
-		director + "--fleet-key short":                          "--fleet-key",
-		director + "--fleet-key-file /dev/null":                 "both set",
-		director + "--database-url postgres://u:hunter2@h:x/d":  "database URL",
-		director + "--lock-timeout=-1s":                         "--lock-timeout",
-		director + "--pool-size 1":                              "pool size 1",
-		director + "--log-level loud":                           "--log-level",
-		director + "--tls-cert cert.pem":                        "go together",
-		director + "--trusted-proxies 10.0.0.0/33":              "--trusted-proxies",
-		director + "--region-aliases europe=paris":              "know only us-central1 and asia-east2",
-		director + "--region-fallbacks tokyo":                   "has no '='",
-		director + "--region-fallbacks a=b,A=c":                 "given twice",
-		cell + "--cell-id <b>":                                  "--cell-id",
-		cell + "--hard-cap 100":                                 "hard cap 100",
-		cell + "--heartbeat-period 9s":                          "--dead-after",
-		"director --public-url https://a.example.com":           "--database-url",
-		"status --admin-token x":                                "which fleet",
-		"status --dir . --url https://a.example.com":            "give one",
-		"status --dir " + t.TempDir():                           "no fleet is running",
-		"status --url https://a.example.com --ca-file /no/such": "--ca-file",
+		director + "--public-url https://a.example.com/relay":                                   "--public-url",
+		director + "--public-url http://a.example.com":                                          "https",
+		director + "--fleet-key short":                                                          "--fleet-key",
+		director + "--fleet-key-file /dev/null":                                                 "both set",
+		director + "--database-url postgres://u:hunter2@h:x/d":                                  "database URL",
+		director + "--lock-timeout=-1s":                                                         "--lock-timeout",
+		director + "--pool-size 1":                                                              "pool size 1",
+		director + "--log-level loud":                                                           "--log-level",
+		director + "--tls-cert cert.pem":                                                        "go together",
+		director + "--trusted-proxies 10.0.0.0/33":                                              "--trusted-proxies",
+		director + "--region-aliases europe=paris":                                              "know only us-central1 and asia-east2",
+		director + "--region-fallbacks tokyo":                                                   "has no '='",
+		director + "--region-fallbacks a=b,A=c":                                                 "given twice",
+		director + "--listen 127.0.0.1":                                                         "HOST:PORT",
+		director + "--metrics-listen 99999 --listen 127.0.0.1:0":                                "--metrics-listen",
+		"connect --name box --state-dir " + t.TempDir():                                         "relay connect box",
+		"probe --url http://127.0.0.1:1 --access-key-file " + tempFile(t, "key\nKeep it safe."): "the key alone",
+		cell + "--cell-id <b>":                                                                  "--cell-id",
+		cell + "--hard-cap 100":                                                                 "hard cap 100",
+		cell + "--heartbeat-period 9s":                                                          "--dead-after",
+		"director --public-url https://a.example.com":                                           "--database-url",
+		"status --admin-token x":                                                                "which fleet",
+		"status --dir . --url https://a.example.com":                                            "give one",
+		"status --dir " + t.TempDir():                                                           "no fleet is running",
+		"status --url https://a.example.com --ca-file /no/such":                                 "--ca-file",
 	} {
 		code, _, message := runRelay(t.Context(), "", strings.Fields(command)...)
 		if code != exitUsage || !strings.Contains(message, says) || strings.Contains(message, "hunter2") {
@@ -61,6 +66,37 @@ func TestSettingsMayBeTypedLoosely(t *testing.T) {
 	tidyEnvironment()
 	if _, set := os.LookupEnv("RELAY_CAPACITY"); set || os.Getenv("RELAY_POOL_SIZE") != "12" {
 		t.Errorf("the environment reads %q, with the blank variable set: %v", os.Getenv("RELAY_POOL_SIZE"), set)
+	}
+}
+
+func TestAFlagOutranksTheVariableThatNamesAnotherFleet(t *testing.T) {
+	empty := t.TempDir()
+	t.Setenv("RELAY_DATA_DIR", t.TempDir())
+	t.Setenv("RELAY_URL", "http://127.0.0.1:1/")
+	if _, _, message := runRelay(t.Context(), "", "status", "--dir", empty); !strings.Contains(message, "no fleet is running in "+empty) {
+		t.Errorf("with --dir: %s", message)
+	}
+	if _, _, message := runRelay(t.Context(), "", "status"); !strings.Contains(message, "give one") {
+		t.Errorf("with two variables: %s", message)
+	}
+}
+
+func TestPathsMayStartAtHome(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("RELAY_FLEET_KEY_FILE", "~/key")
+	for _, command := range []string{"token", "status --dir=~/fleet", "cell --cell-id a --region b --public-url https://a.example.com --fleet-key-file= --join=~/join"} {
+		if _, _, message := runRelay(t.Context(), "", strings.Fields(command)...); !strings.Contains(message, home) {
+			t.Errorf("%s: %s", command, message)
+		}
+	}
+}
+
+func TestDurationsArePrintedAsTheyAreTyped(t *testing.T) {
+	for _, text := range []string{"7d", "36h", "1h30m", "10m", "1m30s", "10s", "0s"} {
+		if d, _ := parseDuration(text); exactly(admin.ToMillis(d)) != text {
+			t.Errorf("%s is printed as %s", text, exactly(admin.ToMillis(d)))
+		}
 	}
 }
 

@@ -13,16 +13,16 @@ type oidcFlags struct {
 	Issuer           string   `name:"oidc-issuer" placeholder:"URL" help:"OIDC provider, such as https://accounts.google.com."`
 	ClientID         string   `name:"oidc-client-id" placeholder:"ID" help:"This relay's client id at the provider."`
 	ClientSecret     string   `name:"oidc-client-secret" placeholder:"SECRET" help:"Its secret, if it has one."`
-	ClientSecretFile string   `name:"oidc-client-secret-file" placeholder:"FILE" help:"File that holds the secret."`
+	ClientSecretFile string   `name:"oidc-client-secret-file" type:"path" placeholder:"FILE" help:"File that holds the secret."`
 	Allow            []string `name:"oidc-allow" placeholder:"WHO" help:"Verified addresses and whole domains that may sign in: ada@example.com,@example.org."`
-	AllowFile        string   `name:"oidc-allow-file" placeholder:"FILE" help:"File with more of them, one a line. Read at start."`
+	AllowFile        string   `name:"oidc-allow-file" type:"path" placeholder:"FILE" help:"File with more of them, one a line. Read at start."`
 	Name             string   `name:"oidc-name" placeholder:"NAME" help:"What the sign-in page calls the provider (default: its host)."`
 }
 
 // signInFlags let a fleet's director serve sign-in.
 type signInFlags struct {
 	SigningKey     string    `placeholder:"PEM" help:"P-256 key that signs relay JWTs. With it the director serves sign-in, and is the issuer."`
-	SigningKeyFile string    `placeholder:"FILE" help:"File that holds the signing key."`
+	SigningKeyFile string    `type:"path" placeholder:"FILE" help:"File that holds the signing key."`
 	OIDC           oidcFlags `embed:""`
 }
 

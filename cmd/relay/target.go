@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
+	"os"
 	"path/filepath"
 	"regexp"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"example.com/relay/internal/devfleet"
 	"example.com/relay/internal/keytext"
 	"example.com/relay/internal/token"
+	"example.com/relay/internal/wire"
 )
 
 // adminTokenLife only has to cover one call and the skew between two clocks.
@@ -20,13 +22,13 @@ const adminTokenLife = 5 * time.Minute
 
 // targetFlags say which fleet an operator's command is aimed at.
 type targetFlags struct {
-	Dir            string        `placeholder:"DIR" help:"Directory of a running \"relay dev\"; it supplies the rest."`
-	DataDir        string        `placeholder:"DIR" help:"Data directory of a \"relay serve\" on this machine; it supplies the rest. Its default is tried when no target is given."`
+	Dir            string        `type:"path" placeholder:"DIR" help:"Directory of a running \"relay dev\"; it supplies the rest."`
+	DataDir        string        `type:"path" placeholder:"DIR" help:"Data directory of a \"relay serve\" on this machine; it supplies the rest. Its default is tried when no target is given."`
 	URL            origin        `placeholder:"URL" help:"The director's origin."`
 	AdminToken     string        `placeholder:"TOKEN" help:"Token from \"relay token\", in place of the fleet key."`
-	AdminTokenFile string        `placeholder:"FILE" help:"File that holds the admin token."`
+	AdminTokenFile string        `type:"path" placeholder:"FILE" help:"File that holds the admin token."`
 	Keys           fleetKeyFlags `embed:""`
-	CAFile         string        `name:"ca-file" placeholder:"FILE" help:"Extra PEM authorities to trust."`
+	CAFile         string        `name:"ca-file" type:"path" placeholder:"FILE" help:"Extra PEM authorities to trust."`
 }
 
 // target is a fleet, and the means to reach it.
@@ -40,7 +42,26 @@ type target struct {
 	caFile         string
 }
 
+// withoutOverridden drops the variables that name a fleet, if a flag names one too.
+func (f targetFlags) withoutOverridden() targetFlags {
+	typed := f
+	if f.Dir == os.Getenv("RELAY_DIR") {
+		typed.Dir = ""
+	}
+	if f.DataDir == os.Getenv("RELAY_DATA_DIR") {
+		typed.DataDir = ""
+	}
+	if url, _ := wire.ParseOrigin(os.Getenv("RELAY_URL")); string(f.URL) == url {
+		typed.URL = ""
+	}
+	if typed.Dir == "" && typed.DataDir == "" && typed.URL == "" {
+		return f
+	}
+	return typed
+}
+
 func (f targetFlags) resolve() (*target, error) {
+	f = f.withoutOverridden()
 	if f.Dir != "" && f.URL != "" || f.DataDir != "" && (f.Dir != "" || f.URL != "") {
 		return nil, usagef("--data-dir, --dir and --url, or their variables, each name a fleet: give one")
 	}

@@ -113,7 +113,7 @@ func (a *API) logChange(next echo.HandlerFunc) echo.HandlerFunc {
 		err := next(c)
 		if err == nil {
 			a.cfg.Log.Info().Str("event", "orca_relay_admin_change").Str("method", c.Request().Method).
-				Str("route", c.Path()).Str("targetCellId", c.Param("id")).Msg("an operator changed the fleet")
+				Str("route", c.Path()).Str("changedCellId", c.Param("id")).Msg("an operator changed the fleet")
 		}
 		return err
 	}

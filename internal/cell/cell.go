@@ -111,9 +111,6 @@ func (c *Cell) publishGauges() {
 	publish(&m.QueuedBytes, func() int { return int(c.cfg.Splice.Budget.Held()) })
 }
 
-// Incarnation names this start of the cell.
-func (c *Cell) Incarnation() uuid.UUID { return c.incarnation }
-
 // Mount adds the WebSocket routes and the two routes that directors call.
 func (c *Cell) Mount(e *echo.Echo) {
 	e.GET(wire.PathHostControl, c.serveControl)

@@ -125,7 +125,8 @@ func TestRevokeClosesSplicesWhicheverCellTakesIt(t *testing.T) {
 	r.wantClose(tablet.Phone.Socket, 4408, "device-revoked")
 	again.Echoes()
 
-	r.must(store.RemoveUser(t.Context(), "alice"))
+	_, err := r.db.Conn(t).Exec(t.Context(), `SELECT relay_remove_user_credentials('alice')`)
+	r.must(err)
 	r.wantClose(control.Socket, 4401, "user-removed")
 	r.wantClose(again.Phone.Socket, 4408, "user-removed")
 }

@@ -97,9 +97,6 @@ func TestHostileTextStaysText(t *testing.T) {
 		if _, err := f.CreateInvite(f.ctx, f.host, text); err == nil || !strings.Contains(err.Error(), " id: ") {
 			t.Errorf("device id %.20q: %v", text, err)
 		}
-		if err := f.RemoveUser(f.ctx, text); err == nil {
-			t.Errorf("user id %.20q was taken", text)
-		}
 		in := f.direct(wire.NewToken())
 		in.NewHash = text
 		if _, err := f.Install(f.ctx, in); err == nil {
@@ -173,7 +170,9 @@ func TestRacesBetweenTwoCells(t *testing.T) {
 	})
 	f.run("a removal during an install", func(_ *testing.T, f *fixture) {
 		token := wire.NewToken()
-		f.want(race(f, slow, install(f.direct(token)), func(s *credential.Store) error { return s.RemoveUser(f.ctx, f.host.UserID) }), nil)
+		f.want(race(f, slow, install(f.direct(token)), func(*credential.Store) error {
+			return f.removeUser(pgtest.Open(f.t, pg.Config{URL: f.db.URL, LockTimeout: time.Minute}))
+		}), nil)
 		f.want(f.dial(token), credential.ErrUnknown)
 	})
 	f.run("one confirm sent twice", func(_ *testing.T, f *fixture) {

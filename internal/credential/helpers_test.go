@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"example.com/relay/internal/credential"
+	"example.com/relay/internal/pg"
 	"example.com/relay/internal/pgtest"
 	"example.com/relay/internal/wire"
 )
@@ -166,4 +167,11 @@ func (f *fixture) wantAhead(name string, at wire.Time, d time.Duration, since ti
 	if at < wire.At(since.Add(d)) || at > wire.At(f.now().Add(d)) {
 		f.t.Errorf("%s is %v ahead, want %v", name, at.Time().Sub(since), d)
 	}
+}
+
+// removeUser does what sign-in does when it removes the fixture's user.
+func (f *fixture) removeUser(db pg.Sender) error {
+	flight := pg.NewFlight("remove-user", pg.Request)
+	flight.Exec(`SELECT relay_remove_user_credentials($1)`, f.host.UserID)
+	return db.Send(f.ctx, flight)
 }

@@ -140,7 +140,7 @@ func TestConfirmTable(t *testing.T) {
 	}{
 		{"current", func(f *fixture) { f.pass(10 * day) }, nil, 1, true},
 		{"now grace", func(f *fixture) { rotate(f); f.pass(time.Hour) }, nil, 2, false},
-		{"missing", func(f *fixture) { f.want(f.RemoveUser(f.ctx, f.host.UserID), nil) }, credential.ErrConfirmNotFound, 0, false},
+		{"missing", func(f *fixture) { f.want(f.removeUser(f.db.DB), nil) }, credential.ErrConfirmNotFound, 0, false},
 		{"revoked", (*fixture).revoke, credential.ErrConfirmRevoked, 0, false},
 		{"current expired", func(f *fixture) { f.pass(30 * day) }, credential.ErrConfirmExpired, 0, false},
 		{"grace expired", func(f *fixture) { rotate(f); f.pass(day) }, credential.ErrConfirmExpired, 0, false},
@@ -213,7 +213,7 @@ func TestRevokeAndRemovalReachTheFeed(t *testing.T) {
 
 	bob := f.withHost("bob", f.host.HostID)
 	kept, token, invite := bob.pair(), f.pair(), f.invite()
-	f.want(f.RemoveUser(f.ctx, f.host.UserID), nil)
+	f.want(f.removeUser(f.db.DB), nil)
 	f.want(f.dial(token), credential.ErrUnknown)
 	f.want(f.dial(invite), credential.ErrUnknown)
 	bob.accept(kept)

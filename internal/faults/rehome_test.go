@@ -60,9 +60,11 @@ func TestF1FarCellRehomesUnderTraffic(t *testing.T) {
 		await(t, soon(), func() error {
 			for range 4 {
 				s.desktop().Connect()
+			}
+			// Over 250 reconnects in a minute would rightly pause rehomes.
+			if connects += 4; connects < 4*200 {
 				returning.Assign()
 				returning.Connect()
-				connects += 2
 			}
 			return allAt(movers, target, 2)
 		})
@@ -76,7 +78,7 @@ func TestF1FarCellRehomesUnderTraffic(t *testing.T) {
 		t.Errorf("%v holds of %.1f ms for %d rehomes, and %d lock waits ran out", holds, meanMs, len(movers), timeouts)
 	}
 	r.awaitRest(soon())
-	report(t, "%d rehomes held their target for %.1f ms each, beside %d connects", len(movers), meanMs, connects)
+	report(t, "%d rehomes held their target for %.1f ms each, while %d hosts connected", len(movers), meanMs, connects)
 }
 
 func TestF2TargetIsLostBeforeTheCommit(t *testing.T) {

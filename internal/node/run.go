@@ -15,6 +15,7 @@ import (
 	"example.com/relay/internal/edge"
 	"example.com/relay/internal/pg"
 	"example.com/relay/internal/splice"
+	"example.com/relay/internal/wait"
 )
 
 // Run serves on public until ctx ends, then drains the cell, stops, and closes
@@ -107,9 +108,7 @@ func (n *Node) prepareSchema(ctx context.Context) error {
 		if !waited {
 			n.Log.Warn().Err(err).Msg("waiting for the database")
 		}
-		select {
-		case <-time.After(time.Second / 2):
-		case <-ctx.Done():
+		if !wait.For(ctx, time.Second/2) {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"example.com/relay/internal/localpg"
 	"example.com/relay/internal/pg"
+	"example.com/relay/internal/wait"
 )
 
 const (
@@ -72,10 +73,7 @@ func (db *Database) Run(ctx context.Context) error {
 		if err := db.server.Restart(ctx); err != nil && ctx.Err() == nil {
 			db.log.Error().Err(err).Msg("the private PostgreSQL did not start")
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(restartPause):
-		}
+		wait.For(ctx, restartPause)
 	}
 }
 

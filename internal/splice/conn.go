@@ -96,7 +96,4 @@ func newConn(stream net.Conn) *Conn {
 // Done is closed once the TCP connection has been dropped.
 func (c *Conn) Done() <-chan struct{} { return c.done }
 
-// RemoteAddr is the address of the TCP peer.
-func (c *Conn) RemoteAddr() net.Addr { return c.tcp.RemoteAddr() }
-
 func (c *Conn) secure() bool { return c.stream != c.tcp }

@@ -18,6 +18,7 @@ import (
 	"github.com/libp2p/go-yamux/v5"
 
 	"example.com/relay/client"
+	"example.com/relay/internal/wait"
 )
 
 // ConnectConfig describes a Connector.
@@ -136,10 +137,7 @@ func fatal(err error) bool { return errors.Is(err, ErrNotPaired) || errors.Is(er
 
 func (c *Connector) closeWhenIdle(ctx context.Context) {
 	for ctx.Err() == nil {
-		select {
-		case <-time.After(c.cfg.Idle / 4):
-		case <-ctx.Done():
-		}
+		wait.For(ctx, c.cfg.Idle/4)
 		c.turn <- struct{}{}
 		if c.active.Load() > 0 {
 			c.lastUsed = time.Now()

@@ -18,6 +18,7 @@ import (
 
 	"example.com/relay/client"
 	"example.com/relay/internal/process"
+	"example.com/relay/internal/wait"
 )
 
 const targetDialTimeout = 10 * time.Second
@@ -138,9 +139,7 @@ func (e *Exposer) tendRoster(ctx context.Context) {
 			e.note("will try again: %v", err)
 			rest *= 20
 		}
-		select {
-		case <-time.After(rest):
-		case <-ctx.Done():
+		if !wait.For(ctx, rest) {
 			return
 		}
 	}
@@ -238,9 +237,7 @@ func (e *Exposer) authenticate(conn *tls.Conn, id string) (Device, error) {
 // awaitRevocation watches for itself, so that a revocation does not depend on the relay.
 func (e *Exposer) awaitRevocation(ctx context.Context, id string) {
 	for !e.cfg.Roster.has(id, revokedSuffix) && e.cfg.Roster.has(id, pairedSuffix) {
-		select {
-		case <-time.After(rosterPoll):
-		case <-ctx.Done():
+		if !wait.For(ctx, rosterPoll) {
 			return
 		}
 	}

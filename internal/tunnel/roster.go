@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"example.com/relay/internal/wait"
 )
 
 // A device has up to four files, named by its id. No file has two writers, so
@@ -32,9 +34,9 @@ type Device struct {
 	ID string `json:"id"`
 	// Machine is the host name that the device gave. It is the device's own word.
 	Machine  string    `json:"machine"`
-	Pin      []byte    `json:"pin"`
+	Pin      []byte    `json:"pin,omitempty"`
 	PairedAt time.Time `json:"pairedAt"`
-	LastSeen time.Time `json:"lastSeen"`
+	SeenAt   time.Time `json:"seenAt"`
 }
 
 func newDeviceID() string { return hex.EncodeToString(randomBytes(4)) }
@@ -116,9 +118,7 @@ func (r Roster) Invite(ctx context.Context) (Code, error) {
 		if code, err := r.invitation(id); !errors.Is(err, fs.ErrNotExist) {
 			return code, err
 		}
-		select {
-		case <-time.After(rosterPoll / 5):
-		case <-ctx.Done():
+		if !wait.For(ctx, rosterPoll/5) {
 			return Code{}, errors.Join(context.Cause(ctx), r.remove(id, wantedSuffix))
 		}
 	}
@@ -152,7 +152,7 @@ func (r Roster) admit(id string, pin []byte, h hello) (Device, error) {
 	if !same(device.Pin, pin) {
 		return Device{}, errors.New("it has another key than it paired with")
 	}
-	device.Machine, device.LastSeen = strings.ToValidUTF8(strings.TrimRight(string(h.Machine[:]), "\x00"), "?"), time.Now()
+	device.Machine, device.SeenAt = strings.ToValidUTF8(strings.TrimRight(string(h.Machine[:]), "\x00"), "?"), time.Now()
 	// A full disk must not lock out a device that has paired: it may be the way in to clear it.
 	if err := save(r.file(id, pairedSuffix), device); err != nil && !r.has(id, pairedSuffix) {
 		return Device{}, err

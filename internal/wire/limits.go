@@ -14,9 +14,8 @@ const (
 	MaxControlToHost    = 64 << 10
 	MaxControlToCell    = 1 << 20
 	MaxSplicedMessage   = 8 << 20
-	MaxMessageToHost    = 1 << 20 // what the desktop app takes from a device
-	MaxHostConnections  = 8       // live plus pending; the lists in a hello ack hold no more
-	MaxInviteAttempts   = 16      // the most that an app accepts
+	MaxHostConnections  = 8  // live plus pending; the lists in a hello ack hold no more
+	MaxInviteAttempts   = 16 // the most that an app accepts
 	MaxMeasuredRegions  = 64
 	MaxMeasurementMs    = 120_000
 	MaxAttachDeadlineMs = 60_000
