@@ -84,9 +84,10 @@ fmt: $(GOLANGCI) ## Format the code
 	$(GOLANGCI) fmt
 	cd bench && ../$(GOLANGCI) fmt
 
-generate: need-go ## Rewrite docs/metrics.md, docs/locks.md, the metric map for Terraform and the compiler's profile
+generate: need-postgres ## Rewrite generated files: two docs pages, the metric map, the list of promises, the profile
 	go run ./internal/telemetry/generate
 	go run ./census/generate
+	go test -pgo=off -run WhatWasPromised ./cmd/relay -surface.add
 	go -C bench run ./pgo ../cmd/relay/default.pgo
 
 infra-check: ## Check the Terraform with a mock provider, and the Prometheus rules

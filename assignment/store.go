@@ -11,6 +11,9 @@
 // A host's row in relay_assignments is the lock on its seats and its move. A
 // transaction takes host rows first and at most one cell's row, in its last
 // statement. Background work never waits for either.
+//
+// The functions named Add… build part of a transaction for package rehome, and
+// cannot be called from another module.
 package assignment
 
 import (
@@ -61,7 +64,8 @@ type Store struct {
 	drains  undrained
 }
 
-// NewStore returns a store on a migrated database.
+// NewStore returns a store on a migrated database, such as [Connect] returns.
+// Give every store of a fleet the same timers as its directors have.
 func NewStore(db pg.Sender, cfg Config) *Store {
 	cfg.PendingSeat = cmp.Or(cfg.PendingSeat, 90*time.Second)
 	cfg.Dormant = cmp.Or(cfg.Dormant, 24*time.Hour)
@@ -74,29 +78,32 @@ func NewStore(db pg.Sender, cfg Config) *Store {
 	}
 }
 
+// Refusal is an expected "no", after which nothing has changed.
+type Refusal = pg.Refusal
+
 // Refusals. Each one's text is the cause that clients, operators and metrics see.
 const (
-	ErrCapacityExhausted pg.Refusal = "relay_capacity_exhausted"
-	ErrHeadroomExhausted pg.Refusal = "relay_connection_headroom_exhausted"
-	ErrNoLiveCell        pg.Refusal = "relay_home_cell_unavailable"
-	ErrHostBusy          pg.Refusal = "assignment_row_busy"
-	ErrNotAssigned       pg.Refusal = "assignment_not_found"
-	ErrNoSeat            pg.Refusal = "host_not_connected"
-	ErrNotAdmitting      pg.Refusal = "target_not_admitting"
-	ErrMoveUnderWay      pg.Refusal = "move_under_way"
-	ErrAlreadyThere      pg.Refusal = "host_already_on_target"
-	ErrCellNotFound      pg.Refusal = "cell_not_found"
-	ErrCellHasSeats      pg.Refusal = "cell_has_seats"
-	ErrCellRunning       pg.Refusal = "cell_still_running"
-	ErrOriginTaken       pg.Refusal = "origin_taken"
-	ErrReplaced          pg.Refusal = "incarnation_replaced"
-	ErrGeneration        pg.Refusal = "admission_generation_mismatch"
-	ErrBelowReserved     pg.Refusal = "capacity_below_reserved"
+	ErrCapacityExhausted Refusal = "relay_capacity_exhausted"
+	ErrHeadroomExhausted Refusal = "relay_connection_headroom_exhausted"
+	ErrNoLiveCell        Refusal = "relay_home_cell_unavailable"
+	ErrHostBusy          Refusal = "assignment_row_busy"
+	ErrNotAssigned       Refusal = "assignment_not_found"
+	ErrNoSeat            Refusal = "host_not_connected"
+	ErrNotAdmitting      Refusal = "target_not_admitting"
+	ErrMoveUnderWay      Refusal = "move_under_way"
+	ErrAlreadyThere      Refusal = "host_already_on_target"
+	ErrCellNotFound      Refusal = "cell_not_found"
+	ErrCellHasSeats      Refusal = "cell_has_seats"
+	ErrCellRunning       Refusal = "cell_still_running"
+	ErrOriginTaken       Refusal = "origin_taken"
+	ErrReplaced          Refusal = "incarnation_replaced"
+	ErrGeneration        Refusal = "admission_generation_mismatch"
+	ErrBelowReserved     Refusal = "capacity_below_reserved"
 
-	errAssignmentChanged pg.Refusal = "assignment_changed"
-	errMoveObsolete      pg.Refusal = "move_obsolete"
-	errTargetDead        pg.Refusal = "target_dead"
-	errCellHeld          pg.Refusal = "cell_held"
+	errAssignmentChanged Refusal = "assignment_changed"
+	errMoveObsolete      Refusal = "move_obsolete"
+	errTargetDead        Refusal = "target_dead"
+	errCellHeld          Refusal = "cell_held"
 )
 
 // ErrInvalid marks a value that a caller should not have passed.

@@ -8,7 +8,7 @@
 //     the hold is sampled under a site.
 //   - Background work never waits for one of them.
 //
-// After changing [Entries], run `make generate` to rewrite docs/locks.md.
+// After changing the list, run `make generate` to rewrite docs/locks.md.
 package census
 
 import (
@@ -17,24 +17,24 @@ import (
 	"example.com/relay/holdsamples"
 )
 
-// Rows is a set of the shared rows.
-type Rows uint8
+// rowSet is a set of the shared rows.
+type rowSet uint8
 
 // The shared rows, in lock order.
 const (
-	Control   Rows = 1 << iota // relay_rehome_control
-	Worker                     // relay_rehome_worker
-	Cell                       // one row of relay_cells
-	Admission                  // one row of relay_cell_admission
+	controlRow   rowSet = 1 << iota // relay_rehome_control
+	workerRow                       // relay_rehome_worker
+	cellRow                         // one row of relay_cells
+	admissionRow                    // one row of relay_cell_admission
 
-	cellRows = Cell | Admission
+	cellRows = cellRow | admissionRow
 )
 
-var tables = map[string]Rows{
-	"relay_rehome_control": Control, "relay_rehome_worker": Worker, "relay_cells": Cell, "relay_cell_admission": Admission,
+var tables = map[string]rowSet{
+	"relay_rehome_control": controlRow, "relay_rehome_worker": workerRow, "relay_cells": cellRow, "relay_cell_admission": admissionRow,
 }
 
-func (r Rows) String() string {
+func (r rowSet) String() string {
 	var names []string
 	for i, name := range []string{"control", "worker", "cell", "admission"} {
 		if r&(1<<i) != 0 {
@@ -44,74 +44,74 @@ func (r Rows) String() string {
 	return strings.Join(names, ", ")
 }
 
-// Wait says what a statement does when another transaction has its row.
-type Wait string
+// waitMode says what a statement does when another transaction has its row.
+type waitMode string
 
 // The wait modes.
 const (
-	Waits  Wait = "waits"        // up to the lock timeout
-	NoWait Wait = "NOWAIT"       // fails at once
-	Held   Wait = "already held" // an earlier statement took the lock
+	waits       waitMode = "waits"        // up to the lock timeout
+	noWait      waitMode = "NOWAIT"       // fails at once
+	alreadyHeld waitMode = "already held" // an earlier statement took the lock
 )
 
-// Place is where a statement stands in its transaction.
-type Place string
+// position is where a statement stands in its transaction.
+type position string
 
-// The places.
+// The positions.
 const (
-	Only   Place = "only"
-	First  Place = "first"
-	Middle Place = "middle"
-	Last   Place = "last"
+	alone       position = "only"
+	comesFirst  position = "first"
+	inTheMiddle position = "middle"
+	comesLast   position = "last"
 )
 
-// Reach says who runs a statement.
-type Reach string
+// reacher says who runs a statement.
+type reacher string
 
-// Request covers the Request and Placement lanes of the pool, and Background the rest.
+// A request is the Request or Placement lane of the pool, and background any other.
 const (
-	Request    Reach = "request"
-	Background Reach = "background"
-	Migration  Reach = "migration"
+	byRequest    reacher = "request"
+	byBackground reacher = "background"
+	byMigration  reacher = "migration"
 )
 
-// Entry is one statement in one transaction.
-type Entry struct {
+// entry is one statement in one transaction.
+type entry struct {
 	// Flight names the transaction, as it appears in pg_stat_activity.
 	Flight string
 	// Statement is the Go constant that holds the SQL, or the migration's file.
 	Statement string
 	// Site labels the hold samples of a statement that locks a cell's row.
 	Site    holdsamples.Site
-	Rows    Rows
-	Wait    Wait
-	Place   Place
-	Reach   Reach
+	Rows    rowSet
+	Wait    waitMode
+	Place   position
+	Reach   reacher
 	Purpose string
 }
 
-// Entries returns the census.
-func Entries() []Entry {
-	const both = Cell | Admission
-	return []Entry{
-		{"place-host", "assignment.reserveSQL", holdsamples.Placement, both, Waits, Last, Request, "reserve a seat for a host that asks a director"},
-		{"claim-seat", "assignment.reserveSQL", holdsamples.SeatClaim, both, Waits, Last, Request, "reserve again for a control whose seat has lapsed"},
-		{"start-move", "assignment.reserveNowaitSQL", holdsamples.MoveTargetRow, both, NoWait, Last, Background, "reserve the target of a drain or manual move"},
-		{"free-seats", "assignment.unreserveSQL", holdsamples.SeatRelease, Cell, NoWait, Last, Background, "give back a batch of seats"},
+// entries returns the census.
+func entries() []entry {
+	const both = cellRow | admissionRow
+	return []entry{
+		{"place-host", "assignment.reserveSQL", holdsamples.Placement, both, waits, comesLast, byRequest, "reserve a seat for a host that asks a director"},
+		{"claim-seat", "assignment.reserveSQL", holdsamples.SeatClaim, both, waits, comesLast, byRequest, "reserve again for a control whose seat has lapsed"},
+		{"start-move", "assignment.reserveNowaitSQL", holdsamples.MoveTargetRow, both, noWait, comesLast, byBackground, "reserve the target of a drain or manual move"},
+		{"free-seats", "assignment.unreserveSQL", holdsamples.SeatRelease, cellRow, noWait, comesLast, byBackground, "give back a batch of seats"},
 
-		{"rehome-commit", "rehome.lockControlSQL", "", Control, NoWait, First, Background, "let one rehome commit at a time"},
-		{"rehome-commit", "rehome.lockWorkerSQL", "", Worker, NoWait, Middle, Background, "take the rate budget"},
-		{"rehome-commit", "rehome.spendBudgetSQL", "", Worker, Held, Middle, Background, "set the next dispatch time"},
-		{"rehome-commit", "assignment.reserveNowaitSQL", holdsamples.RehomeTargetRow, both, NoWait, Last, Background, "reserve the target of a rehome"},
-		{"count-rehome-dispatch", "rehome.lockWorkerSQL", "", Worker, NoWait, First, Background, "take the failure count"},
-		{"count-rehome-dispatch", "rehome.countFailureSQL", "", Worker, Held, Last, Background, "count a failure, and pause on the third"},
-		{"set-rehome-control", "rehome.setControlSQL", "", Control, Waits, Only, Request, "change rehome's settings"},
+		{"rehome-commit", "rehome.lockControlSQL", "", controlRow, noWait, comesFirst, byBackground, "let one rehome commit at a time"},
+		{"rehome-commit", "rehome.lockWorkerSQL", "", workerRow, noWait, inTheMiddle, byBackground, "take the rate budget"},
+		{"rehome-commit", "rehome.spendBudgetSQL", "", workerRow, alreadyHeld, inTheMiddle, byBackground, "set the next dispatch time"},
+		{"rehome-commit", "assignment.reserveNowaitSQL", holdsamples.RehomeTargetRow, both, noWait, comesLast, byBackground, "reserve the target of a rehome"},
+		{"count-rehome-dispatch", "rehome.lockWorkerSQL", "", workerRow, noWait, comesFirst, byBackground, "take the failure count"},
+		{"count-rehome-dispatch", "rehome.countFailureSQL", "", workerRow, alreadyHeld, comesLast, byBackground, "count a failure, and pause on the third"},
+		{"set-rehome-control", "rehome.setControlSQL", "", controlRow, waits, alone, byRequest, "change rehome's settings"},
 
-		{"register-cell", "assignment.registerCellSQL", holdsamples.Registration, both, Waits, Last, Request, "add or update a cell as it starts"},
-		{"change-admission", "assignment.writeAdmissionSQL", holdsamples.Admission, Admission, Waits, Last, Request, "change a cell's admission, drain it or hold it"},
-		{"change-cell", "assignment.changeCellSQL", holdsamples.Resize, Cell, Waits, Last, Request, "resize, disable or enable a cell"},
-		{"remove-cell", "assignment.removeCellSQL", holdsamples.Removal, both, Waits, Last, Request, "forget a cell that has stopped"},
+		{"register-cell", "assignment.registerCellSQL", holdsamples.Registration, both, waits, comesLast, byRequest, "add or update a cell as it starts"},
+		{"change-admission", "assignment.writeAdmissionSQL", holdsamples.Admission, admissionRow, waits, comesLast, byRequest, "change a cell's admission, drain it or hold it"},
+		{"change-cell", "assignment.changeCellSQL", holdsamples.Resize, cellRow, waits, comesLast, byRequest, "resize, disable or enable a cell"},
+		{"remove-cell", "assignment.removeCellSQL", holdsamples.Removal, both, waits, comesLast, byRequest, "forget a cell that has stopped"},
 
-		{"migrate", "0001_fleet.sql", "", Control | Worker, Waits, Only, Migration, "create the two rows"},
+		{"migrate", "0001_fleet.sql", "", controlRow | workerRow, waits, alone, byMigration, "create the two rows"},
 	}
 }

@@ -14,8 +14,8 @@ import (
 )
 
 // Check reads the Go and SQL files of module, and reports each way in which
-// they differ from listed or break a rule of locking.
-func Check(module fs.FS, listed []Entry) error {
+// they differ from the census or break a rule of locking.
+func Check(module fs.FS) error {
 	src, err := load(module)
 	if err != nil {
 		return fmt.Errorf("read the source: %w", err)
@@ -26,7 +26,7 @@ func Check(module fs.FS, listed []Entry) error {
 	}
 	c.strays(src)
 	c.sqlFiles(src)
-	c.compare(listed)
+	c.compare(entries())
 	slices.Sort(c.problems)
 	if len(c.problems) > 0 {
 		return errors.New(strings.Join(slices.Compact(c.problems), "\n"))
@@ -35,20 +35,20 @@ func Check(module fs.FS, listed []Entry) error {
 }
 
 type checker struct {
-	found    []Entry
+	found    []entry
 	traced   map[ast.Expr]bool
 	problems []string
 }
 
-func (c *checker) problem(e Entry, format string, args ...any) {
+func (c *checker) problem(e entry, format string, args ...any) {
 	c.problems = append(c.problems, e.Statement+" in "+e.Flight+": "+fmt.Sprintf(format, args...))
 }
 
 func (c *checker) flight(f *flight) {
-	var held Rows
+	var held rowSet
 	for i, s := range f.statements {
 		c.traced[s.expr] = true
-		e := Entry{Flight: f.name, Statement: s.name, Site: s.site, Wait: Held, Place: place(i, len(f.statements)), Reach: f.reach}
+		e := entry{Flight: f.name, Statement: s.name, Site: s.site, Wait: alreadyHeld, Place: place(i, len(f.statements)), Reach: f.reach}
 		cells := map[string]bool{}
 		for _, l := range findLocks(s.sql) {
 			e.Rows |= l.rows
@@ -59,14 +59,14 @@ func (c *checker) flight(f *flight) {
 			if taken == 0 {
 				continue
 			}
-			if taken&Control != 0 && held != 0 || taken&Worker != 0 && held&cellRows != 0 {
+			if taken&controlRow != 0 && held != 0 || taken&workerRow != 0 && held&cellRows != 0 {
 				c.problem(e, "out of order: it locks %v after %v", taken, held)
 			}
 			held |= taken
 			if !l.nowait {
-				e.Wait = Waits
-			} else if e.Wait == Held {
-				e.Wait = NoWait
+				e.Wait = waits
+			} else if e.Wait == alreadyHeld {
+				e.Wait = noWait
 			}
 		}
 		if len(cells) > 1 || cells[""] {
@@ -79,26 +79,26 @@ func (c *checker) flight(f *flight) {
 	}
 }
 
-func place(i, of int) Place {
+func place(i, of int) position {
 	switch {
 	case of == 1:
-		return Only
+		return alone
 	case i == 0:
-		return First
+		return comesFirst
 	case i == of-1:
-		return Last
+		return comesLast
 	}
-	return Middle
+	return inTheMiddle
 }
 
-func (c *checker) rules(e Entry) {
-	if e.Reach == Background && e.Wait == Waits {
+func (c *checker) rules(e entry) {
+	if e.Reach == byBackground && e.Wait == waits {
 		c.problem(e, "background work waits; lock with NOWAIT")
 	}
 	if e.Rows&cellRows == 0 {
 		return
 	}
-	if e.Place != Last && e.Place != Only {
+	if e.Place != comesLast && e.Place != alone {
 		c.problem(e, "a cell lock is not last")
 	}
 	if !slices.Contains(holdsamples.Sites(), e.Site) {
@@ -123,7 +123,7 @@ func (c *checker) strays(src *source) {
 // function, trigger or foreign key that would lock them unseen.
 func (c *checker) sqlFiles(src *source) {
 	for _, name := range slices.Sorted(maps.Keys(src.sqlFiles)) {
-		e := Entry{Flight: "migrate", Statement: path.Base(name), Wait: Waits, Place: Only, Reach: Migration}
+		e := entry{Flight: "migrate", Statement: path.Base(name), Wait: waits, Place: alone, Reach: byMigration}
 		for _, l := range findLocks(src.sqlFiles[name]) {
 			if l.indirect {
 				c.problem(e, "unlisted lock on %v in a function or foreign key; lock in a statement of the flight", l.rows)
@@ -137,15 +137,15 @@ func (c *checker) sqlFiles(src *source) {
 	}
 }
 
-func (e Entry) sameStatement(other Entry) bool {
+func (e entry) sameStatement(other entry) bool {
 	return e.Flight == other.Flight && e.Statement == other.Statement
 }
 
-func (c *checker) compare(listed []Entry) {
+func (c *checker) compare(listed []entry) {
 	for _, e := range c.found {
 		at := slices.IndexFunc(listed, e.sameStatement)
 		if at < 0 {
-			c.problem(e, "unlisted; add it to census.Entries: site %q, rows %v, %s, %s, %s", e.Site, e.Rows, e.Wait, e.Place, e.Reach)
+			c.problem(e, "unlisted; add it to census/census.go: site %q, rows %v, %s, %s, %s", e.Site, e.Rows, e.Wait, e.Place, e.Reach)
 			continue
 		}
 		want := listed[at]
@@ -162,7 +162,7 @@ func (c *checker) compare(listed []Entry) {
 	}
 }
 
-func differ[T comparable](c *checker, e Entry, what string, found, listed T) {
+func differ[T comparable](c *checker, e entry, what string, found, listed T) {
 	if found != listed {
 		c.problem(e, "wrong %s: listed as %v, but the source says %v", what, listed, found)
 	}

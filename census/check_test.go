@@ -12,7 +12,7 @@ import (
 var module = os.DirFS("..")
 
 func TestCensusMatchesTheSource(t *testing.T) {
-	if err := Check(module, Entries()); err != nil {
+	if err := Check(module); err != nil {
 		t.Error(err)
 	}
 }
@@ -84,7 +84,7 @@ func TestEachKindOfFaultIsCaught(t *testing.T) {
 			t.Parallel()
 			files := lockingPackages(t)
 			row.spoil(files)
-			if err := Check(files, Entries()); err == nil || !strings.Contains(err.Error(), row.want) {
+			if err := Check(files); err == nil || !strings.Contains(err.Error(), row.want) {
 				t.Errorf("Check = %v\nwant %q", err, row.want)
 			}
 		})
@@ -96,14 +96,14 @@ var lockSamples = map[string][]lock{
 	`SELECT FROM relay_moves WHERE x IN (SELECT cell_id FROM relay_cells) FOR UPDATE`:                  nil,
 	`SELECT FROM relay_moves m JOIN relay_cells c USING (cell_id) FOR UPDATE OF m`:                     nil,
 	`UPDATE relay_moves SET x = 1 FROM relay_cells`:                                                    nil,
-	`select from relay_moves, public."relay_cells" for key share`:                                      {{rows: Cell}},
-	`SELECT FROM (SELECT * FROM relay_cells) AS c FOR NO KEY UPDATE OF c SKIP LOCKED`:                  {{rows: Cell, nowait: true}},
-	`SELECT FROM relay_cells WHERE cell_id = ANY ($1) FOR UPDATE NOWAIT`:                               {{rows: Cell, nowait: true}},
-	`DELETE FROM ONLY relay_cell_admission a WHERE a.cell_id = $2 AND (x OR y)`:                        {{rows: Admission, cell: "$2"}},
-	`INSERT INTO relay_cells VALUES ($1), ($2)`:                                                        {{rows: Cell}},
-	`LOCK TABLE relay_seats, relay_rehome_control; TRUNCATE relay_rehome_worker`:                       {{rows: Control}, {rows: Worker}},
-	`DO $x$ BEGIN EXECUTE 'UPDATE relay_cells SET region = ''a'''; END $x$`:                            {{rows: Cell, indirect: true}},
-	`WITH one AS (SELECT FROM relay_cells WHERE cell_id = $1 FOR SHARE) UPDATE relay_cells SET x = $1`: {{rows: Cell, cell: "$1"}, {rows: Cell}},
+	`select from relay_moves, public."relay_cells" for key share`:                                      {{rows: cellRow}},
+	`SELECT FROM (SELECT * FROM relay_cells) AS c FOR NO KEY UPDATE OF c SKIP LOCKED`:                  {{rows: cellRow, nowait: true}},
+	`SELECT FROM relay_cells WHERE cell_id = ANY ($1) FOR UPDATE NOWAIT`:                               {{rows: cellRow, nowait: true}},
+	`DELETE FROM ONLY relay_cell_admission a WHERE a.cell_id = $2 AND (x OR y)`:                        {{rows: admissionRow, cell: "$2"}},
+	`INSERT INTO relay_cells VALUES ($1), ($2)`:                                                        {{rows: cellRow}},
+	`LOCK TABLE relay_seats, relay_rehome_control; TRUNCATE relay_rehome_worker`:                       {{rows: controlRow}, {rows: workerRow}},
+	`DO $x$ BEGIN EXECUTE 'UPDATE relay_cells SET region = ''a'''; END $x$`:                            {{rows: cellRow, indirect: true}},
+	`WITH one AS (SELECT FROM relay_cells WHERE cell_id = $1 FOR SHARE) UPDATE relay_cells SET x = $1`: {{rows: cellRow, cell: "$1"}, {rows: cellRow}},
 }
 
 func TestFindLocks(t *testing.T) {
@@ -120,7 +120,7 @@ func FuzzFindLocks(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, sql string) {
 		locks := findLocks("UPDATE relay_rehome_worker SET failures = 0; " + sql)
-		if len(locks) == 0 || locks[0].rows != Worker {
+		if len(locks) == 0 || locks[0].rows != workerRow {
 			t.Errorf("what followed a statement hid its lock: %+v", locks)
 		}
 	})

@@ -12,7 +12,7 @@ var pageText string
 // Page returns the text of docs/locks.md.
 func Page() string {
 	var rows []string
-	for _, e := range Entries() {
+	for _, e := range entries() {
 		site := ""
 		if e.Site != "" {
 			site = "`" + string(e.Site) + "`"

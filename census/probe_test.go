@@ -31,20 +31,20 @@ type probe struct {
 	db   *pgtest.Database
 	conn *pgx.Conn
 	// entries is by flight and SQL text.
-	entries map[[2]string]Entry
+	entries map[[2]string]entry
 	// seen holds the entries whose rows were found locked.
-	seen map[Entry]bool
+	seen map[entry]bool
 }
 
 func newProbe(t *testing.T) *probe {
 	db := pgtest.New(t)
-	p := &probe{t: t, db: db, conn: db.Conn(t), entries: map[[2]string]Entry{}, seen: map[Entry]bool{}}
+	p := &probe{t: t, db: db, conn: db.Conn(t), entries: map[[2]string]entry{}, seen: map[entry]bool{}}
 	src, err := load(module)
 	p.check(err)
 	for _, f := range trace(src) {
 		for _, s := range f.statements {
-			if i := slices.IndexFunc(Entries(), Entry{Flight: f.name, Statement: s.name}.sameStatement); i >= 0 {
-				p.entries[[2]string{f.name, s.sql}] = Entries()[i]
+			if i := slices.IndexFunc(entries(), entry{Flight: f.name, Statement: s.name}.sameStatement); i >= 0 {
+				p.entries[[2]string{f.name, s.sql}] = entries()[i]
 			}
 		}
 	}
@@ -72,7 +72,7 @@ func (p *probe) lockedIn(table, key string) (keys []string) {
 	return keys
 }
 
-func (p *probe) locked() (rows Rows, cells map[string]bool) {
+func (p *probe) locked() (rows rowSet, cells map[string]bool) {
 	cells = map[string]bool{}
 	for table, kind := range tables {
 		key := "''"
@@ -89,7 +89,7 @@ func (p *probe) locked() (rows Rows, cells map[string]bool) {
 }
 
 func (p *probe) Send(ctx context.Context, f *pg.Flight) error {
-	var listed, before Rows
+	var listed, before rowSet
 	var hostsLocked bool
 	p.tryBusyRows(ctx, f)
 	return p.db.Stepper(func(step pgtest.Step) {
@@ -106,12 +106,12 @@ func (p *probe) Send(ctx context.Context, f *pg.Flight) error {
 			p.t.Errorf("%s locks a cell, but is not last or not sampled as %q", where, e.Site)
 		case hostsLocked && (rows&^before)&^cellRows != 0:
 			p.t.Errorf("%s locks %v after a host's row", where, rows&^before)
-		case e.Wait == Held && before&e.Rows != e.Rows:
+		case e.Wait == alreadyHeld && before&e.Rows != e.Rows:
 			p.t.Errorf("%s writes %v, which is not already held", where, e.Rows)
 		}
 		// Registration leaves an admission row that exists alone, and nobody else
 		// can see one that it inserts.
-		p.seen[e] = p.seen[e] || rows&e.Rows == e.Rows || e.Flight == "register-cell" && rows == Cell
+		p.seen[e] = p.seen[e] || rows&e.Rows == e.Rows || e.Flight == "register-cell" && rows == cellRow
 		before, hostsLocked = rows, len(p.lockedIn("relay_assignments", "host_id")) > 0
 	}).Send(ctx, f)
 }
@@ -121,7 +121,7 @@ func (p *probe) Send(ctx context.Context, f *pg.Flight) error {
 func (p *probe) tryBusyRows(ctx context.Context, f *pg.Flight) {
 	for i, s := range f.Statements() {
 		e, listed := p.entries[[2]string{f.Name(), s.SQL}]
-		if !listed || e.Wait == Held || p.seen[e] {
+		if !listed || e.Wait == alreadyHeld || p.seen[e] {
 			continue
 		}
 		trial := pg.NewFlight(f.Name(), f.Lane())
@@ -140,7 +140,7 @@ func (p *probe) tryBusyRows(ctx context.Context, f *pg.Flight) {
 		}
 		err := p.db.Stepper(nil).Send(ctx, trial)
 		p.exec("ROLLBACK")
-		if !errors.Is(err, pg.ErrRowBusy) || strings.Contains(err.Error(), "timed out") != (e.Wait == Waits) {
+		if !errors.Is(err, pg.ErrRowBusy) || strings.Contains(err.Error(), "timed out") != (e.Wait == waits) {
 			p.t.Errorf("%s in %s is listed as %q, but on locked rows: %v", e.Statement, e.Flight, e.Wait, err)
 		}
 	}
@@ -149,8 +149,8 @@ func (p *probe) tryBusyRows(ctx context.Context, f *pg.Flight) {
 func TestCensusMatchesTheDatabase(t *testing.T) {
 	p := newProbe(t)
 	p.runFleet()
-	for _, e := range Entries() {
-		if !p.seen[e] && e.Reach != Migration {
+	for _, e := range entries() {
+		if !p.seen[e] && e.Reach != byMigration {
 			t.Errorf("%s in %s was never seen to lock %v", e.Statement, e.Flight, e.Rows)
 		}
 	}

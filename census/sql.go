@@ -47,7 +47,7 @@ func parseGroup(words *[]string, end string) (nodes []node) {
 
 // A lock is one clause that locks or writes shared rows.
 type lock struct {
-	rows   Rows
+	rows   rowSet
 	nowait bool
 	// cell is the parameter that confines the clause to one cell, if any does.
 	cell string
@@ -121,7 +121,7 @@ func (q query) withName(i int) string {
 }
 
 // written returns the shared rows that the command at i writes, or locks whole.
-func (q query) written(i int) (rows Rows) {
+func (q query) written(i int) (rows rowSet) {
 	if !q.is(i, "update", "delete", "insert", "merge", "truncate", "lock", "alter") || q.is(i-1, "for", "key") {
 		return 0
 	}
@@ -153,8 +153,8 @@ func (q query) lockingClause(i int) (l lock) {
 }
 
 // sources maps the names in a query's FROM list to the shared rows behind them.
-func (q query) sources() map[string]Rows {
-	sources, inFrom := map[string]Rows{}, false
+func (q query) sources() map[string]rowSet {
+	sources, inFrom := map[string]rowSet{}, false
 	for i, n := range q {
 		inFrom = n.word == "from" || inFrom && n.word != "where"
 		if !inFrom || !q.is(i-1, "from", "join", "lateral", "only", ",") {

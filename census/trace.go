@@ -11,7 +11,7 @@ import (
 // flight is a transaction as the source builds it, with every branch taken.
 type flight struct {
 	name       string
-	reach      Reach
+	reach      reacher
 	statements []statement
 }
 
@@ -120,10 +120,10 @@ func (f *frame) call(call *ast.CallExpr) *flight {
 		return nil
 	}
 	if name == "NewFlight" && len(call.Args) == 2 {
-		started := &flight{reach: Background}
+		started := &flight{reach: byBackground}
 		started.name, _ = pkg.text(call.Args[0])
 		if f.clientWaits(call.Args[1]) {
-			started.reach = Request
+			started.reach = byRequest
 		}
 		f.flights = append(f.flights, started)
 		return started

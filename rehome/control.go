@@ -15,7 +15,7 @@ type Store struct {
 	assignments *assignment.Store
 }
 
-// NewStore returns a store on a migrated database.
+// NewStore returns a store on the database of assignments.
 func NewStore(db pg.Sender, assignments *assignment.Store) *Store {
 	return &Store{db: db, assignments: assignments}
 }
@@ -35,7 +35,7 @@ type Control struct {
 }
 
 // ErrGeneration means that the control row changed after it was read.
-const ErrGeneration pg.Refusal = "rehome_generation_mismatch"
+const ErrGeneration assignment.Refusal = "rehome_generation_mismatch"
 
 const maxRatePerMinute = 60_000
 

@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"strings"
 	"sync"
@@ -118,11 +117,7 @@ func (n *Node) migrate(ctx context.Context) error {
 	if !n.cfg.NoMigrate {
 		return pg.Migrate(ctx, n.DB)
 	}
-	pending, err := pg.Pending(ctx, n.DB)
-	if err == nil && len(pending) > 0 {
-		return fmt.Errorf("the database lacks %d migrations: run `relay migrate`", len(pending))
-	}
-	return err
+	return pg.CheckCurrent(ctx, n.DB)
 }
 
 // mayComeUp tells a server that is not there yet from one that refuses us.

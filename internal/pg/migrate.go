@@ -109,6 +109,15 @@ func Pending(ctx context.Context, db Sender) ([]Migration, error) {
 	return slices.DeleteFunc(all, func(m Migration) bool { return slices.Contains(applied, m.Version) }), nil
 }
 
+// CheckCurrent fails unless the schema is exactly this program's. It changes nothing.
+func CheckCurrent(ctx context.Context, db Sender) error {
+	pending, err := Pending(ctx, db)
+	if err == nil && len(pending) > 0 {
+		return fmt.Errorf("the database lacks %d migrations: run `relay migrate`", len(pending))
+	}
+	return err
+}
+
 // Migrate applies each pending migration once, however many processes call it.
 // A migration that cannot get a lock in time steps aside and tries again, so
 // traffic does not pile up behind it.
