@@ -2,11 +2,8 @@ package assignment
 
 import "time"
 
-// The limits of shared lookups, for tests.
-const (
-	LookupFlights    = lookupFlights
-	LookupsPerFlight = lookupsPerFlight
-)
+// LookupsPerFlight is the most hosts that share a lookup.
+const LookupsPerFlight = lookupsPerFlight
 
 // SetLookupPatience sets how long a lookup waits for its turn.
 func (s *Store) SetLookupPatience(d time.Duration) { s.lookups.patience = d }

@@ -18,12 +18,10 @@ type location struct {
 }
 
 const (
-	// lookupFlights is how many lookups leave at once. Those that arrive
-	// meanwhile share the next flight, so a wave of hosts leaves the pool to
-	// placements and to devices.
-	lookupFlights = 2
-	// After lookupPatience the next flight leaves anyway, so that a distant
-	// database or a stalled connection adds no more than that.
+	// One lookup is under way at a time, and those that arrive meanwhile share
+	// the next, so a wave of hosts leaves the pool to placements and to devices.
+	// After lookupPatience the next leaves anyway, so that a distant database or
+	// a stalled connection adds no more than that.
 	lookupPatience   = 20 * time.Millisecond
 	lookupsPerFlight = 250
 
@@ -34,7 +32,7 @@ const (
 
 // lookups gathers concurrent lookups into flights.
 type lookups struct {
-	turns    chan struct{}
+	turn     chan struct{}
 	patience time.Duration
 
 	mu        sync.Mutex
@@ -89,8 +87,8 @@ func (ls *lookups) stopGathering(l *lookup) {
 func (s *Store) sendLookup(ctx context.Context, l *lookup) {
 	defer close(l.done)
 	select {
-	case s.lookups.turns <- struct{}{}:
-		defer func() { <-s.lookups.turns }()
+	case s.lookups.turn <- struct{}{}:
+		defer func() { <-s.lookups.turn }()
 	case <-time.After(s.lookups.patience):
 	}
 	s.lookups.stopGathering(l)

@@ -13,11 +13,11 @@ import (
 	"example.com/relay/internal/pg"
 )
 
-// jam is a store whose turns are all taken by lookups that have stalled.
+// jam is a store whose turn is taken by a lookup that has stalled.
 type jam struct {
 	*assignment.Store
 	release func()
-	// later counts the lookups sent after those.
+	// later counts the lookups sent after that.
 	later   atomic.Int64
 	callers sync.WaitGroup
 }
@@ -25,7 +25,7 @@ type jam struct {
 func (f *fleet) jam(patience time.Duration) *jam {
 	stalled, released := make(chan struct{}), make(chan struct{})
 	j := &jam{release: sync.OnceFunc(func() { close(released) })}
-	j.later.Store(-assignment.LookupFlights)
+	j.later.Store(-1)
 	j.Store = f.on(senderFunc(func(ctx context.Context, next *pg.Flight) error {
 		if next.Name() == "locate-host" && j.later.Add(1) <= 0 {
 			stalled <- struct{}{}
@@ -34,10 +34,8 @@ func (f *fleet) jam(patience time.Duration) *jam {
 		return f.db.DB.Send(ctx, next)
 	}))
 	j.SetLookupPatience(patience)
-	for range assignment.LookupFlights {
-		j.callers.Go(func() { _, _ = j.Current(f.ctx, host(0)) })
-		<-stalled
-	}
+	j.callers.Go(func() { _, _ = j.Current(f.ctx, host(0)) })
+	<-stalled
 	f.t.Cleanup(j.finish)
 	return j
 }

@@ -41,16 +41,11 @@ const (
 
 	// The cell and admission rows are locked and re-checked together: a plain
 	// UPDATE that waited behind an admission change would still reserve.
-	reserveLockSQL = `
+	reserveNowaitSQL = `
 		WITH target AS (
-			SELECT c.cell_id
-			FROM relay_cells c JOIN relay_cell_admission a USING (cell_id)
-			WHERE c.cell_id = $1 AND c.enabled AND a.state = ANY ($2::text[]) AND a.drain_started_at IS NULL
-				AND c.reserved + current_setting('relay.seats')::integer <= c.capacity
-				AND c.reserved < (SELECT hard_cap - greatest(connections - controls, 0) - $3::integer
-					FROM relay_cell_heartbeats WHERE cell_id = $1)
-			FOR UPDATE OF c, a`
-	reserveUpdateSQL = `
+			SELECT FROM relay_cells c JOIN relay_cell_admission a USING (cell_id)
+			WHERE c.cell_id = $1 AND relay_admits(c, a, $2, $3)
+			FOR UPDATE OF c, a NOWAIT
 		), reservation AS (
 			UPDATE relay_cells c SET reserved = c.reserved + current_setting('relay.seats')::integer
 			WHERE c.cell_id = $1 AND EXISTS (SELECT FROM target)
@@ -58,8 +53,8 @@ const (
 		)
 		SELECT relay_held((SELECT locked_at FROM reservation), $4)`
 
-	reserveSQL       = reserveLockSQL + reserveUpdateSQL
-	reserveNowaitSQL = reserveLockSQL + ` NOWAIT` + reserveUpdateSQL
+	// reserveSQL does the same for a request, which may wait.
+	reserveSQL = `SELECT relay_reserve($1, $2, $3, $4)`
 )
 
 // AddHostLock adds to f a NOWAIT lock on the host's row, which covers its seats

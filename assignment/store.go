@@ -73,7 +73,7 @@ func NewStore(db pg.Sender, cfg Config) *Store {
 	cfg.MoveClaim = cmp.Or(cfg.MoveClaim, 30*time.Second)
 	return &Store{
 		db: db, cfg: cfg,
-		lookups: lookups{turns: make(chan struct{}, lookupFlights), patience: lookupPatience},
+		lookups: lookups{turn: make(chan struct{}, 1), patience: lookupPatience},
 		drains:  undrained{listings: map[CellID]listing{}},
 	}
 }

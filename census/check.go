@@ -20,12 +20,13 @@ func Check(module fs.FS) error {
 	if err != nil {
 		return fmt.Errorf("read the source: %w", err)
 	}
-	c := checker{traced: map[ast.Expr]bool{}}
+	c := checker{schema: readSchema(src.sqlFiles), traced: map[ast.Expr]bool{}}
 	for _, f := range trace(src) {
 		c.flight(f)
 	}
 	c.strays(src)
-	c.sqlFiles(src)
+	c.functions()
+	c.migrations()
 	c.compare(entries())
 	slices.Sort(c.problems)
 	if len(c.problems) > 0 {
@@ -35,6 +36,7 @@ func Check(module fs.FS) error {
 }
 
 type checker struct {
+	schema   schema
 	found    []entry
 	traced   map[ast.Expr]bool
 	problems []string
@@ -50,7 +52,7 @@ func (c *checker) flight(f *flight) {
 		c.traced[s.expr] = true
 		e := entry{Flight: f.name, Statement: s.name, Site: s.site, Wait: alreadyHeld, Place: place(i, len(f.statements)), Reach: f.reach}
 		cells := map[string]bool{}
-		for _, l := range findLocks(s.sql) {
+		for _, l := range c.schema.locks(s.sql) {
 			e.Rows |= l.rows
 			if l.rows&cellRows != 0 {
 				cells[l.cell] = true
@@ -111,7 +113,7 @@ func (c *checker) rules(e entry) {
 func (c *checker) strays(src *source) {
 	for _, pkg := range src.packages {
 		pkg.eachText(func(e ast.Expr, text string) {
-			if !c.traced[e] && (len(findLocks(text)) > 0 || tables[strings.TrimSpace(text)] != 0) {
+			if !c.traced[e] && (len(c.schema.locks(text)) > 0 || tables[strings.TrimSpace(text)] != 0) {
 				c.problems = append(c.problems, fmt.Sprintf(
 					"%v: unlisted SQL on shared rows; pass it to a flight as one constant", src.positions.Position(e.Pos())))
 			}
@@ -119,14 +121,28 @@ func (c *checker) strays(src *source) {
 	}
 }
 
-// sqlFiles lets a migration write shared rows as it runs, but not leave behind a
-// function, trigger or foreign key that would lock them unseen.
-func (c *checker) sqlFiles(src *source) {
-	for _, name := range slices.Sorted(maps.Keys(src.sqlFiles)) {
+// functions requires that a function's locks are all seen in a flight that calls it.
+func (c *checker) functions() {
+	for name, fn := range c.schema.functions {
+		e := entry{Flight: "migrate", Statement: path.Base(fn.file)}
+		own := locksIn(fn.body)
+		if !fn.called {
+			c.problem(e, "unlisted lock on %v in %s, which no flight calls", own[0].rows, name)
+		}
+		if len(locksIn(c.schema.inline(fn.body))) > len(own) {
+			c.problem(e, "%s calls a function that locks; call that from the flight", name)
+		}
+	}
+}
+
+// migrations lets a migration write shared rows as it runs, but not leave behind a
+// trigger, foreign key or chain of functions that would lock them unseen.
+func (c *checker) migrations() {
+	for _, name := range slices.Sorted(maps.Keys(c.schema.rest)) {
 		e := entry{Flight: "migrate", Statement: path.Base(name), Wait: waits, Place: alone, Reach: byMigration}
-		for _, l := range findLocks(src.sqlFiles[name]) {
+		for _, l := range locksIn(c.schema.inline(c.schema.rest[name])) {
 			if l.indirect {
-				c.problem(e, "unlisted lock on %v in a function or foreign key; lock in a statement of the flight", l.rows)
+				c.problem(e, "unlisted lock on %v in a trigger, a foreign key or a nested call; lock in a statement of the flight", l.rows)
 			} else {
 				e.Rows |= l.rows
 			}

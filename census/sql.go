@@ -55,10 +55,10 @@ type lock struct {
 	indirect bool
 }
 
-// findLocks returns the locks that text takes, in order.
-func findLocks(text string) []lock {
+// locksIn returns the locks that the statements take, in order.
+func locksIn(statements []node) []lock {
 	f := lockFinder{confined: map[string]string{}}
-	f.visit(parseSQL(text), "", false)
+	f.visit(statements, "", false)
 	return f.locks
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -141,18 +142,30 @@ func assignBesideRehome(ctx context.Context, env *harness.Env) ([]harness.Result
 	defer c.close()
 	const quiet = "no rehome"
 	window := assignWindow * env.Duration
-	contenders := []harness.Contender{{Name: quiet, Sample: func(ctx context.Context) (float64, error) { return c.assignTail(ctx, window) }}}
-	for _, sender := range []string{oneFlight, stepped, lockAll} {
-		contenders = append(contenders, harness.Contender{Name: sender, Sample: func(ctx context.Context) (float64, error) {
+	beside := func(sender string) harness.Contender {
+		return harness.Contender{Name: sender, Sample: func(ctx context.Context) (float64, error) {
 			return c.assignTailBeside(ctx, window, sender)
-		}})
+		}}
 	}
+	alone := harness.Contender{Name: quiet, Sample: func(ctx context.Context) (float64, error) { return c.assignTail(ctx, window) }}
 	if _, err := c.assignTail(ctx, time.Second); err != nil { // warms the director's pool
 		return nil, err
 	}
-	series, err := env.Interleave(ctx, "assign-beside", "ms", contenders)
+	// A p99 of a few milliseconds moves by more than the target allows, so the two
+	// that are judged get three samples a round.
+	all, err := env.Interleave(ctx, "assign-beside", "ms", []harness.Contender{
+		alone, beside(oneFlight), beside(stepped), beside(oneFlight), alone, beside(lockAll), alone, beside(oneFlight),
+	})
 	if err != nil {
 		return nil, err
+	}
+	var series []harness.Series
+	for _, s := range all {
+		if i := slices.IndexFunc(series, func(known harness.Series) bool { return known.Name == s.Name }); i >= 0 {
+			series[i].Samples = append(series[i].Samples, s.Samples...)
+		} else {
+			series = append(series, s)
+		}
 	}
 	return []harness.Result{{
 		Title: "Assign p99 while a far cell rehomes without pause", Unit: "ms",
