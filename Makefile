@@ -7,8 +7,9 @@ ALL_PKGS := $(filter ./...,$(PKG))
 FUZZTIME ?= 10s
 TAGS := $(if $(DOCKER),-tags docker)
 # One PostgreSQL server for the tests of all packages.
+WITH_PG_AS_SHIPPED := go run $(TAGS) ./internal/pgtest/withpg
 # The profile in cmd/relay would have every package compiled a second time.
-WITH_PG := GOFLAGS="$$(go env GOFLAGS) -pgo=off" go run $(TAGS) ./internal/pgtest/withpg
+WITH_PG := GOFLAGS="$$(go env GOFLAGS) -pgo=off" $(WITH_PG_AS_SHIPPED)
 
 # Go's own installer puts it here and leaves PATH to the user.
 export PATH := $(PATH):/usr/local/go/bin
@@ -47,7 +48,7 @@ test-postgres: need-postgres ## Run the stores' tests on this machine's PostgreS
 
 faults: need-postgres ## Run the failure cases at full size and the chaos run, in about 22 minutes (CASES=F6,chaos SEED=7)
 	@case "$(CASES)" in ""|*[Ff]7*) scripts/need-pgbouncer.sh ;; esac
-	@$(WITH_PG) go run ./internal/faults/run -cases "$(CASES)" \
+	@$(WITH_PG_AS_SHIPPED) go run ./internal/faults/run -cases "$(CASES)" \
 		$(if $(SEED),-seed $(SEED)) $(if $(HOSTS),-hosts $(HOSTS)) $(if $(LENGTH),-length $(LENGTH))
 
 schema-dump: need-postgres ## Keep a dump of the current schema with data, for later releases to migrate
@@ -60,7 +61,7 @@ browser: need-postgres ## Run the tests that drive Chromium, installing it if it
 acceptance: need-postgres ## Test the tunnel, the packages, the proxies and completion as a user meets them (Debian or Ubuntu)
 	@scripts/need-acceptance.sh
 	go test -count=1 -pgo=cmd/relay/default.pgo ./internal/splice -run AllocatesNothing -splice.pgo
-	$(WITH_PG) go test -tags acceptance -count=1 -timeout 20m $(TESTFLAGS) ./internal/acceptance
+	$(WITH_PG_AS_SHIPPED) go test -tags acceptance -count=1 -timeout 20m $(TESTFLAGS) ./internal/acceptance
 
 race: need-postgres ## Run the tests under the race detector
 	$(WITH_PG) go test -race -count=1 -timeout 20m $(TESTFLAGS) $(PKG)

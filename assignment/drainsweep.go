@@ -33,6 +33,7 @@ const (
 		FROM unnest($2::text[], $3::text[]) AS listed (user_id, host_id)`
 
 	undrainedPerListing = MaxCapacity / 5
+	drainFlightsPerStep = 4
 	listingLife         = time.Minute
 )
 
@@ -81,12 +82,13 @@ func (s *Store) SweepDrains(ctx context.Context, budget Budget) (int, error) {
 	}, func(b backlog) (int, error) { return s.queueDrains(ctx, b.cell, budget.Rows) })
 }
 
-// queueDrains queues batches of limit hosts until it has queued that many. It
-// lists the cell at most once.
+// queueDrains queues up to limit hosts. It passes over listed hosts that have
+// left, for a few flights, and lists the cell at most once.
 func (s *Store) queueDrains(ctx context.Context, cell CellID, limit int) (queued int, err error) {
 	l := s.drains.take(cell)
 	defer func() { s.drains.keep(cell, l) }()
-	for listed := false; queued < limit; {
+	listed := false
+	for flights := 0; queued < limit && flights < drainFlightsPerStep; flights++ {
 		if len(l.hosts) == 0 && !listed {
 			listed = true
 			l, err = s.listUndrained(ctx, cell)
@@ -94,7 +96,7 @@ func (s *Store) queueDrains(ctx context.Context, cell CellID, limit int) (queued
 		if err != nil || len(l.hosts) == 0 {
 			break
 		}
-		batch := l.hosts[:min(len(l.hosts), limit)]
+		batch := l.hosts[:min(len(l.hosts), limit-queued)]
 		users, ids := hostColumns(batch, func(h Host) Host { return h })
 		var n int
 		f := pg.NewFlight("queue-drain", pg.Background)

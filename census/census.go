@@ -90,6 +90,9 @@ type entry struct {
 	Purpose string
 }
 
+// keptForARoll names locking functions that only the previous release still calls.
+var keptForARoll []string
+
 // entries returns the census.
 func entries() []entry {
 	const both = cellRow | admissionRow

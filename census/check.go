@@ -126,8 +126,8 @@ func (c *checker) functions() {
 	for name, fn := range c.schema.functions {
 		e := entry{Flight: "migrate", Statement: path.Base(fn.file)}
 		own := locksIn(fn.body)
-		if !fn.called {
-			c.problem(e, "unlisted lock on %v in %s, which no flight calls", own[0].rows, name)
+		if !fn.called && !slices.Contains(keptForARoll, name) {
+			c.problem(e, "unlisted lock on %v in %s, which no flight calls; drop it, or add it to keptForARoll", own[0].rows, name)
 		}
 		if len(locksIn(c.schema.inline(fn.body))) > len(own) {
 			c.problem(e, "%s calls a function that locks; call that from the flight", name)

@@ -96,6 +96,15 @@ func TestEachKindOfFaultIsCaught(t *testing.T) {
 	}
 }
 
+func TestADroppedFunctionIsForgotten(t *testing.T) {
+	files := lockingPackages(t)
+	files["internal/pg/migrations/9998_added.sql"] = &fstest.MapFile{Data: []byte(`CREATE FUNCTION f() RETURNS void AS $$ DELETE FROM relay_cells $$;`)}
+	files["internal/pg/migrations/9999_dropped.sql"] = &fstest.MapFile{Data: []byte(`DROP FUNCTION IF EXISTS f();`)}
+	if err := Check(files); err != nil {
+		t.Error(err)
+	}
+}
+
 var lockSamples = map[string][]lock{
 	`SELECT * FROM relay_cells -- FOR UPDATE`:                                                          nil,
 	`SELECT FROM relay_moves WHERE x IN (SELECT cell_id FROM relay_cells) FOR UPDATE`:                  nil,

@@ -28,6 +28,11 @@ func readSchema(files map[string]string) schema {
 		for _, q := range split(parseSQL(files[file]), ";") {
 			name, fn := q.definedFunction()
 			delete(s.functions, name)
+			if q.is(0, "drop") && q.is(1, "function") {
+				for _, n := range q {
+					delete(s.functions, n.word)
+				}
+			}
 			if fn != nil && len(locksIn(fn.body)) > 0 {
 				fn.file, s.functions[name] = file, fn
 			} else {

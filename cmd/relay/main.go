@@ -112,7 +112,9 @@ func run(ctx context.Context, args []string, con *console) int {
 		err = usagef("%w (see --help)", err)
 	default:
 		command.BindTo(ctx, (*context.Context)(nil))
-		err = command.Run(con)
+		if err = preferFlags(command); err == nil {
+			err = command.Run(con)
+		}
 	}
 	if err == nil {
 		return 0

@@ -69,15 +69,27 @@ func TestSettingsMayBeTypedLoosely(t *testing.T) {
 	}
 }
 
-func TestAFlagOutranksTheVariableThatNamesAnotherFleet(t *testing.T) {
-	empty := t.TempDir()
-	t.Setenv("RELAY_DATA_DIR", t.TempDir())
+func TestAFlagOutranksTheVariablesThatContradictIt(t *testing.T) {
+	empty, key := t.TempDir(), token.NewFleetKey()
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("RELAY_DATA_DIR", "~/relay")
 	t.Setenv("RELAY_URL", "http://127.0.0.1:1/")
-	if _, _, message := runRelay(t.Context(), "", "status", "--dir", empty); !strings.Contains(message, "no fleet is running in "+empty) {
-		t.Errorf("with --dir: %s", message)
+	t.Setenv("RELAY_FLEET_KEY_FILE", "/no/such/key")
+	for command, says := range map[string]string{
+		"status":                      "give one",
+		"status --dir " + empty:       "no fleet is running in " + empty,
+		"status --url http://[::1]:1": "/no/such/key",
+		"status --url http://127.0.0.1:1 --dir " + empty: "give one",
+		"status --dir " + empty + " --fleet-key " + key:  "leave --fleet-key out",
+	} {
+		if code, _, message := runRelay(t.Context(), "", strings.Fields(command)...); code != exitUsage || !strings.Contains(message, says) {
+			t.Errorf("%s: exit %d with %q, want %q", command, code, message, says)
+		}
 	}
-	if _, _, message := runRelay(t.Context(), "", "status"); !strings.Contains(message, "give one") {
-		t.Errorf("with two variables: %s", message)
+	_, signed, message := runRelay(t.Context(), "", "token", "--fleet-key", key)
+	keys, _ := token.ParseFleetKeys(key)
+	if _, err := keys.Verify(strings.TrimSpace(signed)); err != nil {
+		t.Errorf("a token for the key on the command line: %v, %s", err, message)
 	}
 }
 

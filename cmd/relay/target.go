@@ -1,11 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io/fs"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"time"
@@ -14,7 +14,6 @@ import (
 	"example.com/relay/internal/devfleet"
 	"example.com/relay/internal/keytext"
 	"example.com/relay/internal/token"
-	"example.com/relay/internal/wire"
 )
 
 // adminTokenLife only has to cover one call and the skew between two clocks.
@@ -42,26 +41,7 @@ type target struct {
 	caFile         string
 }
 
-// withoutOverridden drops the variables that name a fleet, if a flag names one too.
-func (f targetFlags) withoutOverridden() targetFlags {
-	typed := f
-	if f.Dir == os.Getenv("RELAY_DIR") {
-		typed.Dir = ""
-	}
-	if f.DataDir == os.Getenv("RELAY_DATA_DIR") {
-		typed.DataDir = ""
-	}
-	if url, _ := wire.ParseOrigin(os.Getenv("RELAY_URL")); string(f.URL) == url {
-		typed.URL = ""
-	}
-	if typed.Dir == "" && typed.DataDir == "" && typed.URL == "" {
-		return f
-	}
-	return typed
-}
-
 func (f targetFlags) resolve() (*target, error) {
-	f = f.withoutOverridden()
 	if f.Dir != "" && f.URL != "" || f.DataDir != "" && (f.Dir != "" || f.URL != "") {
 		return nil, usagef("--data-dir, --dir and --url, or their variables, each name a fleet: give one")
 	}
@@ -81,7 +61,7 @@ func (f targetFlags) resolve() (*target, error) {
 		if err != nil {
 			return nil, usagef("--dir: fleet.json: %w", err)
 		}
-		f = targetFlags{URL: origin(fleet.DirectorURL), AdminToken: fleet.AdminToken, CAFile: fleet.CAFile, Keys: fleetKeyFlags{FleetKeyFile: fleet.FleetKeyFile}}
+		f = targetFlags{URL: origin(fleet.DirectorURL), AdminToken: fleet.AdminToken, CAFile: cmp.Or(fleet.CAFile, f.CAFile), Keys: fleetKeyFlags{FleetKeyFile: fleet.FleetKeyFile}}
 		t.issuer, t.signingKeyFile, t.signingKeyID = fleet.Issuer, fleet.SigningKeyFile, fleet.SigningKeyID
 	}
 	if f.URL == "" {

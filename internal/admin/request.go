@@ -2,15 +2,10 @@ package admin
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"reflect"
-	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/labstack/echo/v4"
 
@@ -49,38 +44,11 @@ func boolParam(c echo.Context, name string) (bool, error) {
 	return set, nil
 }
 
-// readBody refuses a key that Body lacks, unlike the routes of hosts and devices:
-// here a mistyped one would make a change that nobody asked for.
+// readBody tells the operator what is wrong with a body, as the edge would not.
 func readBody[Body any](c echo.Context, into *Body) error {
-	var text json.RawMessage
-	err := edge.ReadJSON(c, &text)
+	err := edge.ReadStrictJSON(c, into)
 	if refusal, ok := errors.AsType[edge.Error](err); ok && refusal.Status == http.StatusBadRequest {
 		return invalid("request: %v", refusal.Cause)
-	} else if err != nil {
-		return err
 	}
-	var given map[string]json.RawMessage
-	err = cmp.Or(json.Unmarshal(text, &given), json.Unmarshal(text, into))
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		key := mismatch.Field[strings.LastIndex(mismatch.Field, ".")+1:]
-		return invalid("%s: must be of type %s", key, mismatch.Type.Kind())
-	} else if err != nil {
-		return invalid("request: %v", err)
-	}
-	known := keysOf[Body]()
-	for _, key := range slices.Sorted(maps.Keys(given)) {
-		if !slices.Contains(known, key) {
-			return invalid("key %q: use %s", key, strings.Join(known, ", "))
-		}
-	}
-	return nil
-}
-
-func keysOf[Body any]() (keys []string) {
-	for _, field := range reflect.VisibleFields(reflect.TypeFor[Body]()) {
-		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" {
-			keys = append(keys, key)
-		}
-	}
-	return keys
+	return err
 }

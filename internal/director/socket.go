@@ -11,6 +11,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"example.com/relay/internal/credential"
+	"example.com/relay/internal/edge"
 	"example.com/relay/internal/splice"
 	"example.com/relay/internal/wire"
 )
@@ -20,15 +21,15 @@ func (d *Director) connect(c echo.Context) error {
 	r, hostID := c.Request(), c.Param("*")
 	switch {
 	case r.URL.RawQuery != "" || r.URL.ForceQuery:
-		return d.refuseUpgrade(c, http.StatusBadRequest, "query_string")
+		return edge.Error{Status: http.StatusBadRequest, Code: "query_string"}
 	case strings.Contains(hostID, "/"):
 		return echo.ErrNotFound
 	case !wire.ValidHostID(hostID):
-		return d.refuseUpgrade(c, http.StatusTooManyRequests, "malformed_id")
+		return edge.Error{Status: http.StatusTooManyRequests, Code: "malformed_id"}
 	}
 	release, err := d.cfg.Limiter.Admit(r)
 	if err != nil {
-		return d.refuseUpgrade(c, http.StatusTooManyRequests, "address_limit")
+		return err
 	}
 	defer release()
 	d.sockets.Add(1)
@@ -41,11 +42,6 @@ func (d *Director) connect(c echo.Context) error {
 	conn.Close(d.redirect(context.WithoutCancel(r.Context()), conn, hostID))
 	<-conn.Done()
 	return nil
-}
-
-func (d *Director) refuseUpgrade(c echo.Context, status int, cause string) error {
-	d.cfg.Metrics.Refusals.Inc(cause)
-	return c.NoContent(status)
 }
 
 // redirect answers the device's first message, and returns how to close.
@@ -62,15 +58,15 @@ func (d *Director) redirect(ctx context.Context, conn *splice.Conn, hostID strin
 	first, err := conn.ReadMessage(wire.MaxBodyBytes)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return hangUp(wire.ClosePeerDropped, "first_message_late")
+		return hangUp(wire.ClosePeerDropped, "first-message-timeout")
 	case err != nil:
-		return hangUp(wire.ClosePeerDropped, "first_message_unreadable")
+		return hangUp(wire.ClosePeerDropped, "first-message-unreadable")
 	case !first.Text:
-		return hangUp(wire.CloseBadCredential, "first_message_binary")
+		return hangUp(wire.CloseBadCredential, "binary-message")
 	}
 	auth, err := wire.Parse[wire.RelayAuth](first.Data)
 	if err != nil {
-		return refuse(wire.CloseBadCredential, "first_message_malformed")
+		return refuse(wire.CloseBadCredential, "malformed-message")
 	}
 	owner, err := d.credentials.PeekInvite(ctx, hostID, auth.Credential)
 	if cause, bad := errors.AsType[credential.Refusal](err); bad {

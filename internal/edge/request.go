@@ -52,9 +52,14 @@ func ReadJSON[T any](c echo.Context, into *T) error {
 	if !bytes.HasPrefix(body, []byte("{")) || !utf8.Valid(body) || !json.Valid(body) {
 		return InvalidRequest(errors.New("body is not a JSON object in UTF-8"))
 	}
-	err = json.Unmarshal(body, into)
+	return decode(body, into)
+}
+
+func decode[T any](body []byte, into *T) error {
+	err := json.Unmarshal(body, into)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return InvalidRequest(fmt.Errorf("%s: must be of type %s", mismatch.Field, mismatch.Type))
+		key := mismatch.Field[strings.LastIndex(mismatch.Field, ".")+1:]
+		return InvalidRequest(fmt.Errorf("%s: must be of type %s", key, mismatch.Type.Kind()))
 	}
 	if err != nil {
 		return InvalidRequest(err)

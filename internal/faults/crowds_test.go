@@ -71,17 +71,17 @@ func TestF4DirectorProcessesRace(t *testing.T) {
 	}
 	taken, err := r.auditSeats(r.clients)
 	must(t, err)
-	stored, failures := r.number(`SELECT count(*) FROM relay_assignments`), r.total("relay_sql_failures_total")
+	stored, failures := r.number(`SELECT count(*) FROM relay_assignments`), r.total("relay_sql_failures_total")+r.total("relay_cell_inventory_lock_timeouts_total")
 	if placed != seats || stored != seats || taken != seats || failures > 0 {
-		t.Errorf("%d hosts were placed, with %d assignments, %d seats and %d SQL failures; want %d and none", placed, stored, taken, failures, seats)
+		t.Errorf("%d hosts were placed, with %d assignments, %d seats and %d SQL failures or lock timeouts; want %d and none", placed, stored, taken, failures, seats)
 	}
 }
 
 func TestF9PhonesHangUpAtEachStep(t *testing.T) {
 	const hosts, absent = 125, 100
 	const phones = hosts * wire.MaxHostConnections
-	lapse := []string{"--pending-seat", "20s"}
-	play(t, devfleet.Config{Faults: true, CellArgs: lapse, DirectorArgs: lapse}, func(s scene) {
+	// A step that leaked a place for each of its phones would fill the cell.
+	play(t, devfleet.Config{Faults: true, CellArgs: []string{"--hard-cap", fmt.Sprint(phones)}}, func(s scene) {
 		for range absent {
 			s.desktop().Assign()
 		}

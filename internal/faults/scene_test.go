@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,13 +27,15 @@ type scene struct {
 
 // play runs script on a fleet that is by default one cell. Throughout, another
 // host and its device talk and must notice nothing. Afterwards the script's
-// sockets close, and the processes must be back at baseline.
+// sockets close, and the fleet must hold the bystander and nothing else.
 func play(t *testing.T, cfg devfleet.Config, script func(scene)) {
 	t.Helper()
 	needFull(t)
 	if cfg.Cells == nil {
 		cfg.Cells = oneCell
 	}
+	lapse := []string{"--pending-seat", "20s"} // frees the seats of hosts that never dial
+	cfg.CellArgs, cfg.DirectorArgs = slices.Concat(lapse, cfg.CellArgs), slices.Concat(lapse, cfg.DirectorArgs)
 	r := startRig(t, cfg)
 	stopTalk := r.talk(r.pairAll(r.join(devfleet.RegionUS)))
 	if !t.Run("peers", func(t *testing.T) { script(r.scene(t)) }) {
@@ -42,7 +45,7 @@ func play(t *testing.T, cfg devfleet.Config, script func(scene)) {
 	if lost := r.count("host offline"); lost > 0 {
 		t.Errorf("the bystander lost its control %d times", lost)
 	}
-	await(t, soon(), func() error { return errors.Join(errorOf(r.auditSeats(r.clients)), r.atBaseline(1)) })
+	r.awaitRest(soon())
 }
 
 // scene has the rig's helpers fail t, which may be a subtest.
@@ -87,7 +90,7 @@ func (s scene) behindProxy(h *orcatest.Host) *faultproxy.Proxy {
 func (s scene) wantAfter(what string, start time.Time, want time.Duration) time.Duration {
 	s.t.Helper()
 	took := since(start)
-	if took < want-time.Second || took > want+3*time.Second {
+	if took < want-time.Second/2 || took > want+max(time.Second, want/4) {
 		s.t.Errorf("%s came after %v, want %v", what, took, want)
 	}
 	return took

@@ -123,7 +123,8 @@ func TestF18MalformedAndSilentPeers(t *testing.T) {
 }
 
 func TestF19LateReplyAndNinthPhone(t *testing.T) {
-	play(t, devfleet.Config{Faults: true}, func(s scene) {
+	// The database is given longer than the desktop waits.
+	play(t, devfleet.Config{Faults: true, CellArgs: []string{"--statement-timeout", "30s"}}, func(s scene) {
 		control := s.desktop().Connect()
 		trap := s.cell.DatabaseLink.HoldReply(faultproxy.Flight("create-invite"))
 		start := time.Now()

@@ -139,7 +139,7 @@ type request[T any] interface {
 func change[T any, R request[T], Reply any](s *Service, apply func(context.Context, R) (Reply, error)) echo.HandlerFunc {
 	return func(c echo.Context) error {
 		var body T
-		if err := edge.ReadJSON(c, &body); err != nil {
+		if err := edge.ReadStrictJSON(c, &body); err != nil {
 			return err
 		}
 		if err := R(&body).Normalize(); err != nil {

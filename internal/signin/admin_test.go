@@ -123,6 +123,7 @@ func TestAdminRefusalsNameTheCause(t *testing.T) {
 	}{
 		{PathUsers, byEmail("O'Neil@example.com"), http.StatusConflict, "user_exists"},
 		{PathUsers, byEmail("nobody"), http.StatusBadRequest, "invalid_request"},
+		{PathUsers, `{"email":"a@example.com","codeLife":60000}`, http.StatusBadRequest, "invalid_request"},
 		{PathUsers, `{"email":"a@example.com","codeLifeMs":9223372036854775807}`, http.StatusBadRequest, "invalid_request"},
 		{PathUserCode, byEmail("a@example.com"), http.StatusNotFound, "user_not_found"},
 		{PathUserRemove, byEmail("a@example.com"), http.StatusNotFound, "user_not_found"},
