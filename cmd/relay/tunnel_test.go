@@ -161,7 +161,7 @@ func TestDoctorsExitCodeFollowsItsFindings(t *testing.T) {
 		t.Errorf("a healthy fleet gave %+v", findings)
 	}
 
-	mustSay(t, 0, "could not be listed", "doctor", "--url", f.DirectorURL(), "--admin-token", "stale")
+	mustSay(t, 0, "could not be listed", "doctor", "--url", f.DirectorURL(), "--admin-token", "a.stale.token")
 	if out := mustSay(t, 0, "", "doctor", "--url", f.DirectorURL()); strings.Contains(out, "could not be listed") {
 		t.Errorf("without a credential:\n%s", out)
 	}

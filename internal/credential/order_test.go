@@ -2,6 +2,7 @@ package credential_test
 
 import (
 	"testing"
+	"time"
 
 	"example.com/relay/internal/credential"
 	"example.com/relay/internal/faultproxy"
@@ -16,7 +17,7 @@ func (f *fixture) overtake(flight string, senderGivesUp bool, write func(*fixtur
 	f.t.Helper()
 	url, proxy := f.db.Proxied(f.t)
 	far := *f
-	far.Store = credential.NewStore(pgtest.Open(f.t, pg.Config{URL: url}), slow)
+	far.Store = credential.NewStore(pgtest.Open(f.t, pg.Config{URL: url, LockTimeout: time.Minute}), slow)
 	f.want(far.Revoke(f.ctx, home, f.host, "another device"), nil) // it has now seen every change so far
 	trap := proxy.Stall(faultproxy.Flight(flight), -1)
 	result := make(chan error, 1)
@@ -35,8 +36,10 @@ func (f *fixture) overtake(flight string, senderGivesUp bool, write func(*fixtur
 	f.exec(`BEGIN`)
 	f.exec(`SELECT relay_lock_credentials($1, NULL, true)`, f.host.UserID)
 	trap.Release()
-	for f.count(`pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))`) == 0 {
-		f.want(f.ctx.Err(), nil)
+	for deadline := time.Now().Add(time.Minute); f.count(`pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))`) == 0; {
+		if time.Now().After(deadline) {
+			f.t.Fatalf("the late flight never waited; the proxy saw %v", proxy.Labels(faultproxy.LabelConnect))
+		}
 	}
 	f.exec(`COMMIT`)
 	f.exec(`SELECT relay_lock_credentials($1, NULL, true)`, f.host.UserID)

@@ -106,6 +106,9 @@ func (l *link) postgresMessages() func() ([]byte, error) {
 		if trip, answered := tripOf(message); answered {
 			trip.Connection, trip.Size = l.id, len(message)
 			l.proxy.record(trip)
+			if trip.Label == LabelCancel && l.proxy.loseCancels.Load() {
+				return nil, io.EOF
+			}
 		}
 		return message, nil
 	}

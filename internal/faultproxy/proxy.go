@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,6 +24,8 @@ type Proxy struct {
 	listener net.Listener
 	cancel   context.CancelFunc
 	running  sync.WaitGroup
+
+	loseCancels atomic.Bool
 
 	mu          sync.Mutex
 	links       map[*link]struct{}

@@ -51,7 +51,13 @@ func (t *Trap) Cut() { t.link.Load().cut() }
 
 // CutClient closes only the client's end, so that the client sees an error
 // while its message can still arrive, on Release. Call it after Reached.
-func (t *Trap) CutClient() { reset(t.link.Load().client) }
+// From then on the proxy loses requests to cancel a query, since the one that
+// pgx sends on such an error would race with the message.
+func (t *Trap) CutClient() {
+	l := t.link.Load()
+	l.proxy.loseCancels.Store(true)
+	reset(l.client)
+}
 
 func (t *Trap) splitPoint(length int) int {
 	if t.offset < 0 {
