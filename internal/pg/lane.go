@@ -63,12 +63,18 @@ func newLanes(cfg Config) *lanes {
 // enter takes the lane's slots. The caller gives them back with leave.
 func (l *lanes) enter(ctx context.Context, lane Lane) error {
 	start := time.Now()
-	defer func() { l.metrics.DatabasePoolWait.Observe(time.Since(start)) }()
+	countFrom := start
+	defer func() { l.metrics.DatabasePoolWait.Observe(time.Since(countFrom)) }()
 	gates := l.gates[lane]
 	for i, g := range gates {
 		if err := l.pass(ctx, g, l.maxWait-time.Since(start)); err != nil {
 			release(gates[:i])
 			return err
+		}
+		// A turn within the background share says nothing of the pool. On a far
+		// cell it takes a round trip, and rehomes would pause themselves.
+		if lane == Background && i == 0 {
+			countFrom = time.Now()
 		}
 	}
 	return nil

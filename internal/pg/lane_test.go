@@ -3,6 +3,7 @@ package pg_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -53,6 +54,39 @@ func TestAFloodedLaneLeavesRoomForOthers(t *testing.T) {
 				must(t, await(t, "a queued flight", result))
 			}
 			r.awaitQueue(0, 0)
+		})
+	}
+}
+
+func TestBackgroundWorkBehindItsOwnKindIsNoPoolWait(t *testing.T) {
+	t.Parallel()
+	const blockedMs = 300
+	for _, c := range []struct {
+		name            string
+		blocker, waiter pg.Lane
+		counts          bool
+	}{
+		{"background behind background", pg.Background, pg.Background, false},
+		{"background behind a request", pg.Request, pg.Background, true},
+		{"a request behind background", pg.Background, pg.Request, true},
+		{"a placement behind a placement", pg.Placement, pg.Placement, true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, pg.Config{PoolSize: 3, PoolWait: patience, LockTimeout: patience})
+			release := r.hold(lockSQL)
+			results := r.flood(c.blocker, 1)
+			r.awaitQueue(1, 0)
+			results = append(results, r.flood(c.waiter, 1)...)
+			r.awaitQueue(1, 1)
+			r.exec(fmt.Sprintf(`SELECT pg_sleep(%d / 1000.0)`, blockedMs))
+			release()
+			for _, result := range results {
+				must(t, await(t, "a flight", result))
+			}
+			if waited := r.metrics.Safety().DatabasePoolWaitMsMax; (waited >= blockedMs) != c.counts {
+				t.Errorf("pool wait = %v ms after %d ms in the queue; should it count: %v", waited, blockedMs, c.counts)
+			}
 		})
 	}
 }

@@ -36,7 +36,7 @@ func newTable(m *Metrics) []group {
 			gauge(&m.DatabasePoolIdle, "databasePoolIdle", unitCount, "Open database connections that are not in use."),
 			gauge(&m.DatabasePoolWaiting, "databasePoolWaiting", unitCount, "Callers waiting for a database connection now."),
 			peak(&m.DatabasePoolWaiters, "databasePoolWaiters", "Most callers waiting for a database connection at once."),
-			slowest(&m.DatabasePoolWait.Timing, "databasePoolWait", "wait for a database connection, time spent connecting aside"),
+			slowest(&m.DatabasePoolWait.Timing, "databasePoolWait", "wait for a database connection, time spent connecting and turns among background work aside"),
 			durationGauge(&m.DatabaseClockSkew, "databaseClockSkew", "Difference between the database's clock and this process's."),
 		}},
 		{"Assignments", []row{

@@ -147,7 +147,7 @@ locals {
     databasePoolWaitMsMax = {
       name        = "database_pool_wait_ms_max"
       unit        = "ms"
-      description = "Longest wait for a database connection, time spent connecting aside."
+      description = "Longest wait for a database connection, time spent connecting and turns among background work aside."
     }
     databaseClockSkewMs = {
       name        = "database_clock_skew_ms"
