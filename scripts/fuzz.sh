@@ -15,5 +15,6 @@ if [ -z "$targets" ]; then
 fi
 echo "$targets" | while read -r package target; do
 	echo "== $package $target"
-	go test -run '^$' -fuzz "^$target\$" -fuzztime "$duration" "$package" </dev/null
+	# By default, shrinking one new input may take a minute, which is more than the whole run.
+	go test -run '^$' -fuzz "^$target\$" -fuzztime "$duration" -fuzzminimizetime 20x "$package" </dev/null
 done
