@@ -32,18 +32,9 @@ func dataDir(given string) (string, error) {
 
 // resolveLocal aims at the relay serve of --data-dir, or of the default one.
 func (f targetFlags) resolveLocal() (*target, error) {
-	dir, err := dataDir(f.DataDir)
-	// Whoever brings a credential has another fleet in mind than the default one.
-	credential := f.Keys != (fleetKeyFlags{}) || f.AdminToken != "" || f.AdminTokenFile != ""
-	const required = "--url, --data-dir or --dir is required: say which fleet to ask"
-	switch _, missing := os.Stat(dir); {
-	case f.DataDir != "" && err != nil:
+	dir, err := f.localDir()
+	if err != nil {
 		return nil, err
-	case f.DataDir != "":
-	case credential || err != nil:
-		return nil, usagef(required)
-	case errors.Is(missing, fs.ErrNotExist):
-		return nil, usagef("%s\nrelay serve has never run in %s. Run this as its user, or with sudo for the service", required, dir)
 	}
 	transport, err := transportTrusting(f.CAFile)
 	if err != nil {
@@ -59,4 +50,22 @@ func (f targetFlags) resolveLocal() (*target, error) {
 			return local.FleetKeys.Sign(token.RoleOperator, adminTokenLife)
 		}},
 	}, nil
+}
+
+// localDir returns --data-dir, or else the default one if that can be meant.
+func (f targetFlags) localDir() (string, error) {
+	if f.DataDir != "" {
+		return f.DataDir, nil
+	}
+	const required = "--url, --data-dir or --dir is required: say which fleet to ask"
+	// Whoever brings a credential has another fleet in mind than the default one.
+	credential := f.Keys != (fleetKeyFlags{}) || f.AdminToken != "" || f.AdminTokenFile != ""
+	dir, err := dataDir("")
+	if credential || err != nil {
+		return "", usagef(required)
+	}
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		return "", usagef("%s\nrelay serve has never run in %s. Run this as its user, or with sudo for the service", required, dir)
+	}
+	return dir, nil
 }
