@@ -10,7 +10,6 @@ import (
 
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/wait"
-	"example.com/relay/internal/wire"
 )
 
 const watchPeriod = 500 * time.Millisecond
@@ -29,7 +28,7 @@ func ask[T any](ctx context.Context, con *console, f operatorFlags, path string,
 	}
 	reply, err := admin.Get[T](ctx, t.Client, path)
 	if err != nil {
-		return blameFlags(err)
+		return err
 	}
 	return show(con, f.Output, reply, text)
 }
@@ -67,13 +66,4 @@ func passing(err error) bool {
 	}
 	_, unreachable := errors.AsType[*url.Error](err)
 	return unreachable || errors.Is(err, errStale)
-}
-
-// blameFlags gives the exit code of a wrong flag to a value that the director,
-// which alone knows the ranges, has called invalid.
-func blameFlags(err error) error {
-	if refused, ok := errors.AsType[*admin.RefusedError](err); ok && refused.Code == wire.CodeInvalidRequest {
-		return exitError{exitUsage, err}
-	}
-	return err
 }

@@ -59,7 +59,7 @@ func changeCell[Body any](ctx context.Context, con *console, cells *cellsCmd, a 
 		return err
 	}
 	if _, err := admin.Post[admin.Done](ctx, t.Client, a.path()+"/"+action, body(cell)); err != nil {
-		return blameFlags(err)
+		return err
 	}
 	if cell, _, err = a.find(ctx, t); err != nil {
 		return fmt.Errorf("the change was made, but: %w", err)

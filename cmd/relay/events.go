@@ -50,7 +50,7 @@ func (c *eventsCmd) Run(ctx context.Context, con *console) error {
 			}
 			after, owed = page.Next, true
 		case !c.Follow || !passing(err):
-			return blameFlags(err)
+			return err
 		case !failing:
 			fmt.Fprintln(con.errOut, "waiting:", display.Text(err.Error()))
 		}

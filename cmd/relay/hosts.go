@@ -145,7 +145,7 @@ func (c *hostsMoveCmd) Run(ctx context.Context, con *console, hosts *hostsCmd) e
 		UserID: host.UserID, RelayHostID: host.RelayHostID, TargetCellID: assignment.CellID(c.To), GraceMs: new(admin.ToMillis(c.Grace)),
 	})
 	if err != nil {
-		return blameFlags(err)
+		return err
 	}
 	return show(con, hosts.Output, queued, func(admin.MoveQueued) {
 		fmt.Fprintf(con.out, "The move off %s is queued: `relay hosts show` follows it.\n", display.Text(string(host.CellID)))

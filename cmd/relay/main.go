@@ -13,7 +13,9 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"example.com/relay/internal/admin"
 	"example.com/relay/internal/display"
+	"example.com/relay/internal/wire"
 )
 
 // Exit codes.
@@ -122,6 +124,10 @@ func run(ctx context.Context, args []string, con *console) int {
 	fmt.Fprintln(con.errOut, "relay:", display.Lines(err.Error()))
 	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.code
+	}
+	// The director alone knows the ranges of some flags.
+	if refused, ok := errors.AsType[*admin.RefusedError](err); ok && refused.Code == wire.CodeInvalidRequest {
+		return exitUsage
 	}
 	return exitFailed
 }

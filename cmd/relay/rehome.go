@@ -130,7 +130,7 @@ func (r *rehomeCmd) change(ctx context.Context, con *console, edit func(*admin.R
 	}
 	edit(&status.RehomeControl)
 	if status, err = admin.Post[admin.RehomeStatus](ctx, t.Client, "/rehome", status.RehomeControl); err != nil {
-		return blameFlags(err)
+		return err
 	}
 	return show(con, r.Output, status, func(s admin.RehomeStatus) { printRehome(con, s) })
 }
