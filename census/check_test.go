@@ -134,9 +134,16 @@ func FuzzFindLocks(f *testing.F) {
 	}
 	f.Add(`CREATE FUNCTION f(a text) RETURNS void AS $$ DELETE FROM relay_cells WHERE cell_id = a $$; SELECT f($1)`)
 	f.Fuzz(func(t *testing.T, sql string) {
-		locks := readSchema(map[string]string{"fuzzed.sql": sql}).locks("UPDATE relay_rehome_worker SET failures = 0; " + sql)
-		if !strings.Contains(strings.ToLower(sql), "function") && (len(locks) == 0 || locks[0].rows != workerRow) {
-			t.Errorf("what followed a statement hid its lock: %+v", locks)
+		text := "UPDATE relay_rehome_worker SET failures = 0; " + sql
+		wantFirstLock := func(locks []lock) {
+			if len(locks) == 0 || locks[0].rows != workerRow {
+				t.Errorf("what followed a statement hid its lock: %+v", locks)
+			}
+		}
+		wantFirstLock(locksIn(parseSQL(text)))
+		// A function may be named like a word of the statement, and take its place.
+		if inlined := readSchema(map[string]string{"fuzzed.sql": sql}).locks(text); !strings.Contains(strings.ToLower(sql), "function") {
+			wantFirstLock(inlined)
 		}
 	})
 }

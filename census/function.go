@@ -91,15 +91,3 @@ func (fn *lockingFunction) bind(nodes []node, args []query) []node {
 	}
 	return bound
 }
-
-func split(nodes []node, mark string) []query {
-	parts := []query{nil}
-	for _, n := range nodes {
-		if n.word == mark {
-			parts = append(parts, nil)
-		} else {
-			parts[len(parts)-1] = append(parts[len(parts)-1], n)
-		}
-	}
-	return parts
-}

@@ -80,10 +80,23 @@ func (q query) word(i int) string {
 
 func (q query) is(i int, words ...string) bool { return slices.Contains(words, q.word(i)) }
 
+func split(nodes []node, mark string) []query {
+	parts := []query{nil}
+	for _, n := range nodes {
+		if n.word == mark {
+			parts = append(parts, nil)
+		} else {
+			parts[len(parts)-1] = append(parts[len(parts)-1], n)
+		}
+	}
+	return parts
+}
+
 func (f *lockFinder) visit(q query, name string, indirect bool) {
-	if end := slices.IndexFunc(q, func(n node) bool { return n.word == ";" }); end >= 0 {
-		f.visit(q[:end], name, indirect)
-		f.visit(q[end+1:], name, indirect)
+	if commands := split(q, ";"); len(commands) > 1 {
+		for _, command := range commands {
+			f.visit(command, name, indirect)
+		}
 		return
 	}
 	for i, n := range q {
