@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -153,19 +152,11 @@ func assignBesideRehome(ctx context.Context, env *harness.Env) ([]harness.Result
 	}
 	// A p99 of a few milliseconds moves by more than the target allows, so the two
 	// that are judged get three samples a round.
-	all, err := env.Interleave(ctx, "assign-beside", "ms", []harness.Contender{
+	series, err := env.Interleave(ctx, "assign-beside", "ms", []harness.Contender{
 		alone, beside(oneFlight), beside(stepped), beside(oneFlight), alone, beside(lockAll), alone, beside(oneFlight),
 	})
 	if err != nil {
 		return nil, err
-	}
-	var series []harness.Series
-	for _, s := range all {
-		if i := slices.IndexFunc(series, func(known harness.Series) bool { return known.Name == s.Name }); i >= 0 {
-			series[i].Samples = append(series[i].Samples, s.Samples...)
-		} else {
-			series = append(series, s)
-		}
 	}
 	return []harness.Result{{
 		Title: "Assign p99 while a far cell rehomes without pause", Unit: "ms",

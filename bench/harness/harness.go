@@ -44,9 +44,16 @@ type Contender struct {
 }
 
 // Interleave samples every contender once per round, starting each round one
-// further on, so that drift in the machine falls on all alike.
+// further on, so that drift in the machine falls on all alike. Contenders of one
+// name share a series.
 func (e *Env) Interleave(ctx context.Context, row, unit string, contenders []Contender) ([]Series, error) {
-	series := make([]Series, len(contenders))
+	var series []Series
+	seriesOf := map[string]int{}
+	for _, c := range contenders {
+		if _, known := seriesOf[c.Name]; !known {
+			seriesOf[c.Name], series = len(series), append(series, Series{Name: c.Name})
+		}
+	}
 	for round := range e.Rounds {
 		figures := make([]string, len(contenders))
 		for turn := range contenders {
@@ -55,7 +62,8 @@ func (e *Env) Interleave(ctx context.Context, row, unit string, contenders []Con
 			if err != nil {
 				return nil, fmt.Errorf("%s, %s: %w", row, contenders[i].Name, err)
 			}
-			series[i] = Series{contenders[i].Name, append(series[i].Samples, sample)}
+			s := &series[seriesOf[contenders[i].Name]]
+			s.Samples = append(s.Samples, sample)
 			figures[i] = contenders[i].Name + " " + Figure(sample)
 		}
 		e.Logf("%s %d/%d: %s (%s)", row, round+1, e.Rounds, strings.Join(figures, ", "), unit)

@@ -47,6 +47,16 @@ func TestInterleaveRotatesTheOrder(t *testing.T) {
 	}
 }
 
+func TestInterleavePoolsContendersOfOneName(t *testing.T) {
+	turn := 0.0
+	sample := func(context.Context) (float64, error) { turn++; return turn, nil }
+	env := Env{Rounds: 1, Progress: io.Discard}
+	series, err := env.Interleave(t.Context(), "row", "", []Contender{{"a", sample}, {"b", sample}, {"a", sample}})
+	if err != nil || len(series) != 2 || !slices.Equal(series[0].Samples, []float64{1, 3}) || !slices.Equal(series[1].Samples, []float64{2}) {
+		t.Fatalf("got %v, %v", series, err)
+	}
+}
+
 func TestSelectTakesRowsAndSuites(t *testing.T) {
 	suites := []Suite{{Name: "x", Rows: []string{"a", "b"}}, {Name: "y", Rows: []string{"c", "d"}}, {Name: "z", Rows: []string{"e"}}}
 	got, err := Select(suites, []string{" B", "y"})
