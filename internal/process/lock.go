@@ -10,6 +10,9 @@ import (
 // ErrInUse means that another process holds a lock.
 var ErrInUse = errors.New("in use by another process")
 
+// LockFile is the file that LockDir leaves in a directory.
+const LockFile = "lock"
+
 // DirLock is the right to use a directory. It ends with its process, however
 // that ends.
 type DirLock struct{ file *os.File }
@@ -19,7 +22,7 @@ func LockDir(dir string) (*DirLock, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(filepath.Join(dir, LockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}

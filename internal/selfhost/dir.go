@@ -29,7 +29,6 @@ const (
 	format = 1
 
 	markerFile     = "relay.json"
-	lockFile       = "lock" // of process.LockDir
 	signingKeyFile = "signing-key.pem"
 	fleetKeyFile   = "fleet-key"
 	socketFile     = "admin.sock"
@@ -130,7 +129,7 @@ func (d *Dir) refuseForeign() error {
 	}
 	entries, err := os.ReadDir(d.Path)
 	for _, entry := range entries {
-		if name := entry.Name(); name != lockFile && name != "lost+found" && name != ".DS_Store" && !strings.HasPrefix(name, wholefile.DraftPrefix) {
+		if name := entry.Name(); name != process.LockFile && name != "lost+found" && name != ".DS_Store" && !strings.HasPrefix(name, wholefile.DraftPrefix) {
 			return settingErrorf("holds %q and no %s, so it is not a relay's: choose an empty or new directory", name, markerFile)
 		}
 	}
