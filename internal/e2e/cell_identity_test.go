@@ -2,14 +2,13 @@ package e2e
 
 import (
 	"net/http"
-	"net/http/httptest"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"example.com/relay/internal/fleettest"
 	"example.com/relay/internal/node"
 	"example.com/relay/internal/orcatest"
+	"example.com/relay/internal/signintest"
 	"example.com/relay/internal/token"
 	"example.com/relay/internal/wire"
 )
@@ -32,25 +31,11 @@ func TestF20ClockSkew(t *testing.T) {
 func TestF21KeyRotationAndOutage(t *testing.T) {
 	t.Parallel()
 	const fetchInterval = 200 * time.Millisecond
-	var document atomic.Pointer[[]byte] // nil during the outage
-	var fetches atomic.Int64
-	jwks := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fetches.Add(1)
-		if body := document.Load(); body != nil {
-			_, _ = w.Write(*body)
-		} else {
-			w.WriteHeader(http.StatusInternalServerError)
-		}
-	}))
-	t.Cleanup(jwks.Close)
+	jwks := signintest.NewKeyEndpoint(t)
 	var published []token.PublicKey
 	publish := func(key token.PublicKey) {
 		published = append(published, key)
-		body, err := token.JWKS(published...)
-		if err != nil {
-			t.Fatal(err)
-		}
-		document.Store(&body)
+		jwks.Publish(published...)
 	}
 	r := startCells(t, func(cfg *node.Config) {
 		publish(cfg.Identity.Keys[0])
@@ -88,7 +73,7 @@ func TestF21KeyRotationAndOutage(t *testing.T) {
 	onNew.Connect()
 	onOld.Rebind()
 
-	began, fetchesBefore, unknown := time.Now(), fetches.Load(), 100
+	began, fetchesBefore, unknown := time.Now(), jwks.Fetches.Load(), 100
 	refusals := func() int64 {
 		return r.m.Refusals.Total(wire.CodeInvalidToken) + r.m.Refusals.Total("token_keys_unavailable")
 	}
@@ -97,11 +82,11 @@ func TestF21KeyRotationAndOutage(t *testing.T) {
 		signWith(newKey(), stranger)
 		upgrade(stranger)
 	}
-	if got, allowed := fetches.Load()-fetchesBefore, int64(time.Since(began)/fetchInterval)+2; got > allowed || refusals()-refusalsBefore != int64(unknown) {
+	if got, allowed := jwks.Fetches.Load()-fetchesBefore, int64(time.Since(began)/fetchInterval)+2; got > allowed || refusals()-refusalsBefore != int64(unknown) {
 		t.Errorf("%d unknown key ids caused %d fetches, of %d allowed, and %d refusals", unknown, got, allowed, refusals()-refusalsBefore)
 	}
 
-	document.Store(nil)
+	jwks.Fail()
 	fleettest.Eventually(t, "an unknown key to be retryable", func() bool { return upgrade(stranger) == http.StatusServiceUnavailable })
 	onNew.Rebind()
 	control := onOld.Rebind()

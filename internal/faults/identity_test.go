@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -63,24 +62,9 @@ func TestF21KeysRotateAndTheirEndpointFails(t *testing.T) {
 		must(t, err)
 		return signer
 	}
-	var document atomic.Pointer[[]byte] // nil during the outage
-	publish := func(keys ...token.PublicKey) {
-		body, err := token.JWKS(keys...)
-		must(t, err)
-		document.Store(&body)
-	}
-	var fetches atomic.Int64
-	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fetches.Add(1)
-		if body := document.Load(); body != nil {
-			_, _ = w.Write(*body)
-		} else {
-			w.WriteHeader(http.StatusInternalServerError)
-		}
-	}))
-	defer endpoint.Close()
+	endpoint := signintest.NewKeyEndpoint(t)
 	oldKey, nextKey := newKey(), newKey()
-	publish(oldKey.PublicKey())
+	endpoint.Publish(oldKey.PublicKey())
 
 	args := []string{"--jwks-url", endpoint.URL}
 	play(t, devfleet.Config{CellArgs: args, DirectorArgs: args}, func(s scene) {
@@ -90,7 +74,7 @@ func TestF21KeysRotateAndTheirEndpointFails(t *testing.T) {
 		}
 		onOld, onNext := signedBy(oldKey), signedBy(nextKey)
 		onOld.Connect()
-		publish(oldKey.PublicKey(), nextKey.PublicKey())
+		endpoint.Publish(oldKey.PublicKey(), nextKey.PublicKey())
 		await(s.t, soon(), func() error {
 			assigned, upgraded := onNext.TryAssign(""), upgrade(onNext)
 			if assigned.Status == http.StatusUnauthorized || upgraded.Status == http.StatusUnauthorized {
@@ -100,26 +84,26 @@ func TestF21KeysRotateAndTheirEndpointFails(t *testing.T) {
 		})
 		onNext.Connect()
 
-		fetches.Store(0)
+		endpoint.Fetches.Store(0)
 		start := time.Now()
 		for range 1000 {
 			if got := upgrade(signedBy(newKey())); got.Status == http.StatusSwitchingProtocols {
 				s.t.Fatal("an unknown key verified")
 			}
 		}
-		flood := fetches.Load()
+		flood := endpoint.Fetches.Load()
 		if flood > int64(time.Since(start)/fetchInterval)+1 {
 			s.t.Errorf("1,000 unknown key ids caused %d fetches in %v", flood, since(start))
 		}
 
-		document.Store(nil)
+		endpoint.Fail()
 		for start := time.Now(); time.Since(start) < outage; time.Sleep(time.Second) {
 			must(s.t, wantStatus(upgrade(signedBy(newKey())), http.StatusServiceUnavailable))
 			must(s.t, wantStatus(s.orca.Do(s.t, http.MethodGet, s.cell.URL+"/ready", nil, ""), http.StatusOK))
 			onOld.Rebind()
 			signedBy(nextKey).Connect()
 		}
-		failed := fetches.Load() - flood
+		failed := endpoint.Fetches.Load() - flood
 		if failed == 0 || failed > int64(outage/fetchInterval)+1 {
 			s.t.Errorf("%d fetches in an outage of %v", failed, outage)
 		}

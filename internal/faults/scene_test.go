@@ -20,7 +20,6 @@ import (
 // scene is a rig as scripted desktops and phones meet it.
 type scene struct {
 	*rig
-	t    *testing.T
 	cell *devfleet.Node
 	orca orcatest.Relay
 }
@@ -59,7 +58,7 @@ func (r *rig) scene(t *testing.T) scene {
 	must(t, errors.Join(err, json.Unmarshal(text, &manifest)))
 	signer, err := token.LoadSigner(manifest.SigningKeyFile, manifest.SigningKeyID)
 	must(t, err)
-	return scene{rig: r, t: t, cell: r.Cells[0], orca: r.signedBy(signer)}
+	return scene{rig: r, cell: r.Cells[0], orca: r.signedBy(signer)}
 }
 
 func (r *rig) signedBy(signer *token.Signer) orcatest.Relay {
