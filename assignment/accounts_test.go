@@ -260,6 +260,22 @@ func TestABatchOfNewcomersLeavesAHoarderItsSparedSeats(t *testing.T) {
 	equal(f, "seats left", f.seatsOf("user"), placement.SparedSeats)
 }
 
+func TestASeatClaimedAfterItWasListedAsHoardedIsKept(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.start("us-1", "us", 10)
+	f.assign(host(0), "us")
+	f.assign(host(1), "us")
+	// An eviction lists seats before it locks their hosts. Freezing the list puts a claim in between.
+	f.Exec(`CREATE TABLE listed AS SELECT * FROM relay_unclaimed('us-1')`)
+	f.Exec(`CREATE OR REPLACE FUNCTION relay_unclaimed(the_cell text)
+		RETURNS TABLE (the_user text, the_host text, the_account text) LANGUAGE sql AS 'TABLE listed'`)
+	f.connect(host(0), "us")
+	f.Exec(`UPDATE relay_cells SET reserved = reserved - (SELECT relay_evict('us-1', '{user}', 0))`)
+	equalList(f, "the claimed seat", f.seats(host(0)), "us-1 connected")
+	equalList(f, "the next in the hoard", f.seats(host(1)))
+}
+
 func TestSeatsThatAreClaimedOrReservedByMovesAreNoHoard(t *testing.T) {
 	t.Parallel()
 	const hosts = placement.SparedSeats + 2
