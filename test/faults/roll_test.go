@@ -26,10 +26,12 @@ func TestReleaseFleetRollsToOursUnderTraffic(t *testing.T) {
 		CellArgs: []string{"--drain-pace", "3s", "--drain-grace", "2s", "--drain-timeout", "15s"},
 	})
 	// By the end every process is ours, and ours have more background work than the release's.
-	ours := startRig(t, devfleet.Config{Directors: 2, SignIn: true})
-	for i, n := range ours.Nodes() {
-		r.idle[r.Nodes()[i]] = ours.idle[n]
-	}
+	t.Run("an idle fleet of ours", func(t *testing.T) { // which stops with this subtest
+		ours := startRig(t, devfleet.Config{Directors: 2, SignIn: true})
+		for i, n := range ours.Nodes() {
+			r.idle[r.Nodes()[i]] = ours.idle[n]
+		}
+	})
 	testkit.Equal(t, "the release's schema", r.number(`SELECT max(version) FROM relay_schema_migrations`), 5)
 	r.signHostsInBalanced()
 	devices := r.pairAll(r.join(slices.Concat(inRegion(devfleet.RegionUS, hosts*2/3), inRegion(devfleet.RegionAsia, hosts/3))...))
