@@ -89,7 +89,7 @@ bench: need-postgres build ## Measure against peers and targets, in about 12 min
 	@scripts/need-bench.sh
 	@.tools/bench/bench $(BENCHFLAGS)
 
-bench-fleet: need-postgres build ## Measure waves beside the last release, the move queue and a rolling restart, in about 17 minutes (BENCHFLAGS=--help)
+bench-fleet: need-postgres build ## Measure waves beside the last release, the move queue and a rolling restart, in about 25 minutes (BENCHFLAGS=--help)
 	@go -C bench build -o ../.tools/bench/ ./fleet ./fleet/placer
 	@.tools/bench/fleet $(BENCHFLAGS)
 	$(if $(BENCHFLAGS),,go test -run '^$$' -bench 'MovesBehindABacklog|ClaimCost' -benchtime 31x ./assignment)
