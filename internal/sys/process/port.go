@@ -17,19 +17,26 @@ const (
 	portTries = 200
 )
 
-var givenPorts sync.Map
+// reservations keeps the sockets from the garbage collector, which would close them.
+var reservations sync.Map
 
-// FreePort returns a loopback port that is free now and that it has not returned before.
+// FreePort returns a loopback port that is free now, and that no running process has had from it.
+//
+// A port lies unbound until its server starts, and whenever that restarts. So the UDP
+// port of the same number stays bound, as a mark that the kernel removes when we exit.
 func FreePort(ctx context.Context) (int, error) {
 	var lastErr error
 	for range portTries {
 		port := portFirst + rand.IntN(portCount)
-		if _, given := givenPorts.LoadOrStore(port, struct{}{}); given {
+		var mark net.PacketConn
+		if mark, lastErr = new(net.ListenConfig).ListenPacket(ctx, "udp", LoopbackAddr(port)); lastErr != nil {
 			continue
 		}
 		if lastErr = CheckPort(ctx, port); lastErr == nil {
+			reservations.Store(port, mark)
 			return port, nil
 		}
+		_ = mark.Close()
 	}
 	return 0, fmt.Errorf("no free loopback port in %d tries: %w", portTries, lastErr)
 }
