@@ -22,14 +22,15 @@ var reservations sync.Map
 
 // FreePort returns a loopback port that is free now, and that no running process has had from it.
 //
-// A port lies unbound until its server starts, and whenever that restarts. So the UDP
-// port of the same number stays bound, as a mark that the kernel removes when we exit.
+// A port lies unbound until its server starts, and whenever that restarts. So only even
+// ports are given, and the next UDP port stays bound, as a mark that the kernel removes
+// when we exit. The port's own UDP side is left to servers of HTTP/3.
 func FreePort(ctx context.Context) (int, error) {
 	var lastErr error
 	for range portTries {
-		port := portFirst + rand.IntN(portCount)
+		port := portFirst + 2*rand.IntN(portCount/2)
 		var mark net.PacketConn
-		if mark, lastErr = new(net.ListenConfig).ListenPacket(ctx, "udp", LoopbackAddr(port)); lastErr != nil {
+		if mark, lastErr = new(net.ListenConfig).ListenPacket(ctx, "udp", LoopbackAddr(port+1)); lastErr != nil {
 			continue
 		}
 		if lastErr = CheckPort(ctx, port); lastErr == nil {

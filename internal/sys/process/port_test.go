@@ -2,6 +2,7 @@ package process_test
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"runtime"
@@ -14,7 +15,7 @@ import (
 
 func TestTwoProcessesNeverGetTheSamePort(t *testing.T) {
 	const (
-		each     = 600 // by chance alone, about 20 would be the same
+		each     = 600 // by chance alone, about 40 would be the same
 		childEnv = "PORT_TEST_CHILD"
 	)
 	ours := map[string]bool{}
@@ -22,6 +23,9 @@ func TestTwoProcessesNeverGetTheSamePort(t *testing.T) {
 		port, err := process.FreePort(t.Context())
 		testkit.Check(t, err)
 		testkit.Check(t, process.CheckPort(t.Context(), port))
+		udp, err := new(net.ListenConfig).ListenPacket(t.Context(), "udp", process.LoopbackAddr(port))
+		testkit.Check(t, err)
+		testkit.Check(t, udp.Close())
 		ours[process.LoopbackAddr(port)] = true
 	}
 	testkit.Equal(t, "different ports", len(ours), each)
