@@ -250,10 +250,10 @@ func (m *monitor) noteState(id assignment.CellID, state wire.HeldResponse) {
 	defer m.mu.Unlock()
 	l := m.linkLocked(id)
 	l.serving = state.Serving
-	if state.AwayMs == 0 {
+	if away := time.Duration(state.AwayMs) * time.Millisecond; away == 0 {
 		l.awaySince = time.Time{}
-	} else if state.Serving { // one that has passed its limit keeps the time
-		l.awaySince = time.Now().Add(-time.Duration(state.AwayMs) * time.Millisecond)
+	} else if state.Serving || away >= m.cfg.OutageLimit { // otherwise it refuses for another cause
+		l.awaySince = time.Now().Add(-away)
 	}
 }
 
