@@ -11,11 +11,15 @@ import (
 const HostileText = "<img src=x onerror=document.title='hit'>\x1b[2J\u009b31m\n"
 
 // RehomeWithSlowCommit rehomes a new host from Asia to the US while each such
-// COMMIT, with the target's row locked, takes 300 ms.
+// COMMIT, with the target's row locked, takes 300 ms. Rehomes that even out
+// the US cells stay quick, so that asia-1 has the longest hold.
 func (f *Fleet) RehomeWithSlowCommit() {
 	f.t.Helper()
 	f.Inspect(f.t).Exec(`
-		CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.3); RETURN NULL; END';
+		CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			PERFORM pg_sleep(0.3) FROM relay_moves WHERE move_id = NEW.move_id AND source_cell_id = 'asia-1';
+			RETURN NULL;
+		END $$;
 		CREATE CONSTRAINT TRIGGER stall AFTER INSERT ON relay_rehome_attempts
 			INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION stall()`)
 	f.EnableRehome()
