@@ -234,10 +234,19 @@ func TestANameThatDoesNotResolveIsWaitedFor(t *testing.T) {
 func TestServingOutlastsReadyUntilTheOutageLimit(t *testing.T) {
 	t.Parallel()
 	const limit = 6 * time.Second
-	databaseURL, link := pgtest.New(t).Proxied(t)
+	db := pgtest.New(t)
+	databaseURL, link := db.Proxied(t)
 	r := run(t, databaseURL, func(cfg *Config) { cfg.OutageLimit = limit })
 	r.await(wire.PathReady, "200")
 	testkit.Eventually(t, "a snapshot with the cell", func() bool { return len(r.fleet().Cells) == 1 })
+	// The director probes only the cells of its last verdict, which may be older than this one.
+	conn := db.Conn(t)
+	reachedAt := func() (at time.Time) {
+		testkit.Check(t, conn.QueryRow(t.Context(), `SELECT coalesce(max(reached_at), 'epoch') FROM relay_cell_health`).Scan(&at))
+		return at
+	}
+	first := reachedAt()
+	testkit.Eventually(t, "the director to probe the cell", func() bool { return reachedAt().After(first) })
 
 	link.Refuse()
 	link.Cut()
