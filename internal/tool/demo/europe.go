@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
-	"example.com/relay/assignment"
 	"example.com/relay/client"
 	"example.com/relay/internal/admin"
 	"example.com/relay/internal/placement"
@@ -19,7 +17,6 @@ const (
 	regionEurope   = "europe-west1"
 	locationHeader = "X-Client-Location"
 	paris          = "48.9,2.4"
-	stopPatience   = 20 * time.Second
 )
 
 // Stage adds to cfg what the scene needs beyond the default fleet: a cell in
@@ -79,17 +76,5 @@ func (s *scene) landInEurope(whole context.Context) error {
 	s.say("The director went by that location, and the host is online on %s.", cell.ID)
 	stop(nil)
 	<-stopped
-	return s.retire(whole, cell)
-}
-
-// retire removes a cell, or a later fleet in the same directory would find it dead.
-func (s *scene) retire(ctx context.Context, cell *devfleet.Node) error {
-	db, err := assignment.Connect(ctx, s.fleet.DatabaseURL())
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	cell.Stop(stopPatience)
-	// There is no need to wait out the silence of a process that was seen to end.
-	return assignment.NewStore(db, assignment.Config{DeadAfter: time.Microsecond}).RemoveCell(ctx, assignment.CellID(cell.ID))
+	return s.fleet.Retire(whole, cell)
 }

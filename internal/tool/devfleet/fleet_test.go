@@ -4,12 +4,14 @@ package devfleet_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"example.com/relay/assignment"
 	"example.com/relay/client"
 	"example.com/relay/internal/testkit"
 	"example.com/relay/internal/testkit/servetest"
@@ -63,6 +65,28 @@ func TestAFleetWithFaultsCanBeCutKilledAndRestarted(t *testing.T) {
 	awaitOnline("after a restart")
 	if cell.PID() == killed {
 		t.Error("Restart kept the process")
+	}
+}
+
+func TestACellThatStopsWithASeatCanBeRetired(t *testing.T) {
+	t.Parallel()
+	ctx := testkit.Context(t, patience)
+	fleet, err := devfleet.Start(ctx, devfleet.Config{
+		Program: servetest.Program(t), Dir: t.TempDir(), PostgresBin: os.Getenv("RELAY_POSTGRES_BIN"),
+		Cells: []devfleet.CellSpec{{ID: "us-1", Region: devfleet.RegionUS}, {ID: "us-2", Region: devfleet.RegionUS}},
+	})
+	testkit.Check(t, err)
+	defer func() { testkit.Check(t, fleet.Close()) }()
+	host := testkit.Must(client.NewHost(client.HostConfig{DirectorURL: fleet.Directors[0].URL, Key: client.NewHostKey(), Token: fleet.HostTokens("ada")}))
+	go func() { _ = host.Run(ctx) }()
+	cell := fleet.CellAt(testkit.Must(host.WaitOnline(ctx)).CellURL)
+	cell.Kill() // a drain leaves a seat only now and then
+
+	testkit.Check(t, fleet.Retire(ctx, cell))
+	db := testkit.Must(assignment.Connect(ctx, fleet.DatabaseURL()))
+	defer db.Close()
+	if _, _, err := assignment.NewStore(db, assignment.Config{}).Occupancy(ctx, assignment.CellID(cell.ID)); !errors.Is(err, assignment.ErrCellNotFound) {
+		t.Errorf("Occupancy = %v, want no such cell", err)
 	}
 }
 
