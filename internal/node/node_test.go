@@ -240,10 +240,9 @@ func TestServingOutlastsReadyUntilTheOutageLimit(t *testing.T) {
 	r.await(wire.PathReady, "200")
 	testkit.Eventually(t, "a snapshot with the cell", func() bool { return len(r.fleet().Cells) == 1 })
 	// The director probes only the cells of its last verdict, which may be older than this one.
-	conn := db.Conn(t)
-	reachedAt := func() (at time.Time) {
-		testkit.Check(t, conn.QueryRow(t.Context(), `SELECT coalesce(max(reached_at), 'epoch') FROM relay_cell_health`).Scan(&at))
-		return at
+	in := db.Inspect(t)
+	reachedAt := func() time.Time {
+		return pgtest.Value[time.Time](in, `SELECT coalesce(max(reached_at), 'epoch') FROM relay_cell_health`)
 	}
 	first := reachedAt()
 	testkit.Eventually(t, "the director to probe the cell", func() bool { return reachedAt().After(first) })
