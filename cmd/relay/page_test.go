@@ -328,3 +328,22 @@ func TestBrowserPageOutlastsADirectorThatSendsNoWords(t *testing.T) {
 	earlier.Store(false)
 	testkit.Eventually(t, "the banner to go", func() bool { return p.shown("#banner") == "" })
 }
+
+func TestBrowserPageKeepsItsSummaryAndBannerAsText(t *testing.T) {
+	f := fleettest.Start(t, fleettest.Options{})
+	director := httputil.NewSingleHostReverseProxy(testkit.Must(url.Parse(f.DirectorURL())))
+	hostile := testkit.Must(admin.Get[admin.Fleet](t.Context(), f.Admin(token.RoleMonitor), "/fleet"))
+	hostile.View.Summary, hostile.View.Stale = fleettest.HostileText, fleettest.HostileText
+	balancer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == admin.FleetPath {
+			_, _ = w.Write(testkit.Must(json.Marshal(hostile)))
+			return
+		}
+		director.ServeHTTP(w, r)
+	}))
+	t.Cleanup(balancer.Close)
+	p := newStatusPage(t, f)
+	p.Open(pageLink(f, balancer.URL))
+	p.awaitText("#summary", "<img src=x")
+	p.awaitText("#banner", "<img src=x")
+}
